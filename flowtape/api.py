@@ -27,6 +27,7 @@ from flowtape.operations.lookup import Reference
 from flowtape.results import Run, result_of
 
 if TYPE_CHECKING:
+    from flowtape._recorder.account import Tags
     from flowtape._recorder.backends.contract import Task
     from flowtape._recorder.backends.function import Function
     from flowtape._recorder.journal.recording import Recording
@@ -58,6 +59,7 @@ class Options(TypedDict, total=False):
     otlp: str | None
     otlp_file: Reference | None
     expect: Expect
+    tags: Tags | None
     # Return once it has started, in a process that outlives this one.
     detach: bool
 
@@ -247,15 +249,15 @@ def list_runs(
     backend: str | None = None,
     since: str | datetime | None = None,
     here: bool = False,
+    tags: Tags | None = None,
     limit: int | None = None,
 ) -> list[Entry]:
     """List the store's runs, the latest first. One that cannot be read has the status `damaged`."""
     from flowtape.operations import runs
 
     context = Context.current()
-    wanted = runs.filter_of(
-        context, [status] if isinstance(status, str) else status, name, backend, _time(since), here
-    )
+    statuses = [status] if isinstance(status, str) else status
+    wanted = runs.filter_of(context, statuses, name, backend, _time(since), here, tags)
     if limit is not None and limit < 1:
         raise InputError(f"limit must be at least 1, not {limit}.")
     return list(islice(runs.entries(context.store, wanted), limit))
@@ -375,11 +377,13 @@ def _run_options(
     /,
     *,
     args: Any = UNSET,
+    tags: Tags | None = None,
     gated: bool = False,
     otlp: str | None = None,
     otlp_file: Reference | None = None,
     **settings: Any,
 ) -> RunOptions:
+    from flowtape._recorder.account import parse_tags
     from flowtape._recorder.backends import function
     from flowtape.operations.start import RunOptions
 
@@ -391,6 +395,7 @@ def _run_options(
     return RunOptions(
         settings=settings,
         args=_as_data(args),
+        tags=parse_tags(tags),
         gated=gated,
         connect=connect,
         otlp=otlp,

@@ -73,6 +73,13 @@ _OPTIONS = [
         default=None,
         help="Take results from earlier runs, where their inputs are unchanged.",
     ),
+    click.option(
+        "--tag",
+        "tags",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Record this tag, for `ls`, `usage` and telemetry. May be repeated.",
+    ),
     click.option("--detach", is_flag=True, help="Run in the background, and print the run's id."),
     click.option("--otlp", metavar="URL", help="Send spans and metrics to this OTLP base URL."),
     click.option(

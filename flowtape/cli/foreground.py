@@ -34,6 +34,7 @@ class Foreground:
         self,
         *,
         args: str | None,
+        tags: tuple[str, ...],
         otlp: str | None,
         otlp_file: str | None,
         expect: tuple[str, ...],
@@ -54,6 +55,7 @@ class Foreground:
         self.options = RunOptions(
             settings=settings,
             args=UNSET if args is None else script_args.from_option(args),
+            tags=tags,
             gated=bool(expect),
             otlp=otlp,
             otlp_file=otlp_file,

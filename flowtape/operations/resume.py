@@ -151,7 +151,10 @@ def _launch(
     if lacks_args and options.args is UNSET and re.search(r"\bargs\b", script.body):
         raise InputError(f"Run {run.id} was recorded without its args. Give --args, if only null.")
     kept = _kept(started.settings, made_here, options)
-    launch = launch_of(context, script, options, kept=kept, folder=folder, plan=how.plan)
+    tags = started.tags if made_here else {}
+    launch = launch_of(
+        context, script, options, kept=kept, kept_tags=tags, folder=folder, plan=how.plan
+    )
     if how.script is None and made_here:
         _refuse_if_trust_is_gone(launch, started)
     discarded = [call for reference in how.rerun for call in lookup.find_calls(run, reference)]

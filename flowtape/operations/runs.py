@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from flowtape._recorder.account import Tags, parse_tags
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError, JournalError
 from flowtape._recorder.journal.store import Store
@@ -29,6 +30,8 @@ class Filter(Struct, frozen=True, kw_only=True):
     backend: str | None = None
     since: int | None = None
     is_here: Callable[[str | None], bool] | None = None
+    # An empty value asks for runs without that tag.
+    tags: dict[str, str] = {}
 
 
 def filter_of(
@@ -38,12 +41,18 @@ def filter_of(
     backend: str | None,
     since: int | None,
     here: bool,
+    tags: Tags | None = None,
 ) -> Filter:
     if unknown := [each for each in statuses if each not in STATUSES]:
         raise InputError(f"There is no status {unknown[0]!r}. There are: {', '.join(STATUSES)}.")
     is_here = same_project(context.cwd, context.environment) if here else None
     return Filter(
-        statuses=tuple(statuses), name=name, backend=backend, since=since, is_here=is_here
+        statuses=tuple(statuses),
+        name=name,
+        backend=backend,
+        since=since,
+        is_here=is_here,
+        tags=parse_tags(tags),
     )
 
 
@@ -69,6 +78,7 @@ def entries(store: Store, wanted: Filter) -> Iterator[Entry]:
             in (None, entry.backend, *(e.backend for e in entry.answered_by or ()))
             and (wanted.since is None or entry.updated_at >= wanted.since)
             and (wanted.is_here is None or wanted.is_here(entry.cwd))
+            and all(entry.tags.get(key, "") == value for key, value in wanted.tags.items())
         )
 
     found = (

@@ -11,6 +11,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from flowtape._recorder import values
+from flowtape._recorder.account import Tags, parse_tags, with_tags
 from flowtape._recorder.backends.contract import Connect
 from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
@@ -24,7 +25,9 @@ from flowtape._recorder.journal.rewrite import replace_journal
 from flowtape._recorder.journal.store import new_run_id
 from flowtape._recorder.journal.writer import CannotWrite, Writer
 from flowtape._recorder.project import how_to_trust
+from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.script.source import Script
+from flowtape._recorder.settings import Settings
 from flowtape.operations import config, lookup, telemetry
 from flowtape.operations.config_files import Layer
 
@@ -34,6 +37,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 
     settings: Mapping[str, Any] = {}
     args: Any = UNSET
+    tags: Tags | None = None
     # Whether the caller checks the result against expectations.
     gated: bool = False
     # Makes the backend that `settings` name, where that is the caller's own.
@@ -84,10 +88,11 @@ def launch_of(
     options: RunOptions,
     *,
     kept: Layer | None = None,
+    kept_tags: Mapping[str, str] = {},
     folder: Path | None = None,
     plan: bool = False,
 ) -> Launch:
-    """A resume passes the settings that it `kept`, and the run's `folder`."""
+    """A resume passes the settings and tags that it kept, and the run's `folder`."""
     # Paths on the command line are relative to the shell's folder, and all else to the run's.
     otlp_file = options.otlp_file and str(context.path(options.otlp_file))
     context = replace(context, cwd=folder or context.cwd)
@@ -100,6 +105,7 @@ def launch_of(
         cwd=context.cwd,
         environment=context.environment,
         store=context.store,
+        tags=with_tags(kept_tags, _redacted(parse_tags(options.tags), context, chosen.settings)),
         own_files=[otlp_file] if otlp_file else [],
         saved=lookup.saved_workflows(context, {"trust_project": chosen.settings.trust_project}),
         connect=options.connect,
@@ -126,6 +132,13 @@ def _passed_over(reference: lookup.Reference, launch: Launch) -> Iterator[tuple[
             f"The project is not trusted, so {ref.path} does not take the name {ref.name}."
             f" {how_to_trust(launch.cwd, launch.environment)}",
         )
+
+
+def _redacted(tags: dict[str, str], context: Context, settings: Settings) -> dict[str, str]:
+    if not tags:
+        return tags
+    redact = redactor_for(context.environment, settings)
+    return {key: redact(value) for key, value in tags.items()}
 
 
 def _for_script(args: Any) -> Any:

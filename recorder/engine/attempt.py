@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Literal
 
 from flowtape._recorder import VERSION
+from flowtape._recorder.account import project_path, user_of
 from flowtape._recorder.clock import now
 from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
@@ -82,6 +83,9 @@ def begin(launch: Launch, journal: MemoryWriter) -> None:
         restarts=launch.restarts,
         function=launch.function,
         traceparent=launch.traceparent,
+        user=user_of(launch.environment),
+        project=project_path(launch.cwd, launch.environment),
+        tags=launch.tags,
     )
     notices = list(launch.notices)
     before = run.latest.started.git_commit if run.attempts else None

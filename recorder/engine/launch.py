@@ -27,6 +27,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     cwd: Path
     environment: Mapping[str, str]
     store: Store
+    tags: dict[str, str] = {}
     # Files that flowtape writes for the user, which are no input of any agent's.
     own_files: Sequence[str] = ()
     # What workflow('name') finds.

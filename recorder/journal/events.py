@@ -246,6 +246,10 @@ class AttemptStarted(Tagged, tag="attempt", kw_only=True):
     function: str | None = None
     traceparent: str | None = None
     launch: ClientLaunch | None = None
+    # Whom its cost is booked to. `project` is the path of the project's root.
+    user: str | None = None
+    project: str | None = None
+    tags: dict[str, str] = {}
 
 
 class AttemptEnded(Tagged, tag="end", kw_only=True):

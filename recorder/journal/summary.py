@@ -111,6 +111,10 @@ class Overview(Struct, frozen=True, kw_only=True):
     # The one that gave most comes first. None only in a run.json that is older than this field.
     answered_by: list[Answerer] | None = None
     cwd: str | None
+    # Those of the latest attempt. `project` is the path of the project's root.
+    user: str | None = None
+    project: str | None = None
+    tags: dict[str, str] = {}
     # Microseconds since the Unix epoch, as in the journal.
     started_at: int
     updated_at: int
@@ -171,6 +175,9 @@ def _summarise(recording: Recording) -> Summary:
         model=model,
         answered_by=answerers,
         cwd=latest.started.cwd if latest else None,
+        user=latest.started.user if latest else None,
+        project=latest.started.project if latest else None,
+        tags=latest.started.tags if latest else {},
         started_at=run.created.at,
         updated_at=latest.last_at if latest else run.created.at,
         seconds=sum(each.last_at - each.started.at for each in run.own_attempts) / SECOND,

@@ -21,6 +21,9 @@ MOST_RUNS = 30
 @click.option("--since", metavar="AGE|DATE", help="Only runs active since, as in 2h or 2026-01-31.")
 @click.option("--here", is_flag=True, help="Only this project's runs.")
 @click.option(
+    "--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Only runs with all these tags."
+)
+@click.option(
     "-n",
     "--limit",
     type=click.IntRange(1, 10**9),
@@ -37,6 +40,7 @@ def command(
     backend: str | None,
     since: str | None,
     here: bool,
+    tags: tuple[str, ...],
     limit: int | None,
     everything: bool,
     as_json: bool,
@@ -48,7 +52,7 @@ def command(
       flowtape ls --status failed --status degraded --json
     """
     after = None if since is None else parse_since(since)
-    wanted = runs.filter_of(context, statuses, name, backend, after, here)
+    wanted = runs.filter_of(context, statuses, name, backend, after, here, tags)
     found = runs.entries(context.store, wanted)
     listed = list(islice(found, limit or (None if everything or as_json else MOST_RUNS)))
     if as_json:

@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from flowtape._recorder.account import project_path
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import KEYED_OPTIONS, Keys, content_id
 from flowtape._recorder.journal.model import Attempt, CallRef
@@ -83,6 +84,8 @@ class EventWriter:
             settings=Settings(backend=CLIENT, model=launch.model),
             cwd=launch.cwd or "",
             recorder=f"{CLIENT} {launch.version}" if launch.version else CLIENT,
+            user=self._where.user,
+            project=project_path(launch.cwd, self._where.environment) if launch.cwd else None,
             launch=ev.ClientLaunch(
                 task=launch.task,
                 logs=launch.logs is not None,

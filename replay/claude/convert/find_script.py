@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from flowtape._recorder.account import user_of
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.project import claude_home
 from flowtape._recorder.script.children import failure_of, find_child
 from flowtape._recorder.script.host import DEATHS
 from flowtape._recorder.script.options import malformed
@@ -54,6 +56,9 @@ class SourceFinder:
         self.environment = dict(context.environment)
         if launch.home:
             self.environment["CLAUDE_CONFIG_DIR"] = str(launch.home)
+        # The files name no user, but those in a user's own folder are theirs.
+        is_own = launch.home == claude_home(context.environment).resolve()
+        self.user = user_of(context.environment) if is_own else None
         self._stored = launch.children
         self._children = {target: c.script for target, c in self._stored.items() if c.confirmed}
 
