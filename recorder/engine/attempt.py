@@ -22,6 +22,7 @@ from flowtape._recorder.redaction import for_journal
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.drive import drive
 from flowtape._recorder.script.host import Host
+from flowtape._recorder.script.python import guard
 from flowtape._recorder.values import well_formed
 
 SUMMARY_SECONDS = 2.0
@@ -57,7 +58,9 @@ class Prepared:
 @asynccontextmanager
 async def prepare(launch: Launch) -> AsyncIterator[Prepared]:
     """Raise InputError for all that can be known to be wrong before a run exists."""
-    async with Host(launch.script, launch.settings, launch.cwd) as host:
+    is_guarded = launch.only_counts and launch.script.ref.language == "python"
+    plugin = guard.PLUGIN if is_guarded else ""
+    async with Host(launch.script, launch.settings, launch.cwd, plugin) as host:
         router = None if launch.plan else Router(launch)
         try:
             yield Prepared(launch, host, router)

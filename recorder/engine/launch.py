@@ -48,6 +48,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     notices: Sequence[tuple[str, str]] = ()
     # Stop before the first live call, and need no backend.
     plan: bool = False
+    # A dry run that is not stored: its timers do not wait, and Python may only compute and read.
+    only_counts: bool = False
     # Whether someone at the terminal can answer, so that a question need not pause the run.
     waits_for_people: bool = False
     watchers: Sequence[Watcher] = ()

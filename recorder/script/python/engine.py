@@ -39,6 +39,7 @@ def main() -> None:
     machine = Machine()
     parent = child.Parent()
     _limit_memory(parent.memory)
+    exec(parent.plugin, {})
     try:
         parent.serve(machine.feed, machine.drain)
     except MemoryError:
