@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
+from flowtape._recorder import system
 from flowtape._recorder.text import shell_word
 
 CONFIG_FILE = "flowtape.toml"
@@ -92,7 +93,8 @@ def git_commit(cwd: Path) -> str | None:
 
     try:
         command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
-        head = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=10)
+        with system.starting_process():
+            head = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return None
     return head.stdout.strip() or None

@@ -3,6 +3,8 @@
 import os
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _PR_SET_PDEATHSIG = 1
 _SIGKILL = 9
@@ -24,6 +26,24 @@ def sync_file(fd: int) -> None:
             os.fsync(fd)
     else:
         os.fdatasync(fd)
+
+
+@contextmanager
+def starting_process() -> Iterator[None]:
+    """Put off Ctrl-Z and the terminal's other stops until the block ends. Start every process so.
+
+    On Linux, Python starts one with vfork. If the child is stopped before its exec, the parent can
+    neither stop nor go on, and the shell never gets its terminal back. The child inherits the
+    blocked signals, and has no use for them: none of flowtape's children works on the terminal.
+    """
+    import signal
+
+    stops = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+    blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, stops - blocked_before)
 
 
 def die_with_parent() -> None:

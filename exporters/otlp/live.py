@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._exporters.otel.config import ExportConfig
+from flowtape._recorder import system
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.recording import Recording
 
@@ -45,15 +46,16 @@ async def exporting(
     """A watcher. The end of the process's input tells it that the attempt is over."""
     loop, gone = asyncio.get_running_loop(), asyncio.Event()
     journal, attempt = recording.path / files.JOURNAL, recording.run.latest.number
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", f"{__package__}.live_process"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environment,
-        # Ctrl-C is for the run, whose ending this process has yet to send.
-        process_group=0,
-    )
+    with system.starting_process():
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.live_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            # Ctrl-C is for the run, whose ending this process has yet to send.
+            process_group=0,
+        )
 
     def relay() -> None:
         assert process.stdout

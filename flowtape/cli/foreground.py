@@ -22,9 +22,8 @@ from flowtape.cli.progress.keyboard import in_background, is_attended
 from flowtape.cli.text.next_step import command
 from flowtape.cli.text.terminal import say
 from flowtape.operations.expect import parse, unmet
+from flowtape.operations.signals import until_signalled
 from flowtape.operations.start import RunOptions
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Foreground:
@@ -102,28 +101,19 @@ class Foreground:
 
     def _run_asking(self, attempt: Callable[[RunOptions], Awaitable[Recording]]) -> Recording:
         try:
-            return asyncio.run(self._until_signalled(attempt(self.options)))
+            return self._run(attempt(self.options))
         except FilesChanged as question:
             on_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
             if not on_terminal or in_background():
                 raise
             settings = {**self.options.settings, "changed": _answer_to(question)}
-            return asyncio.run(
-                self._until_signalled(attempt(replace(self.options, settings=settings)))
-            )
+            return self._run(attempt(replace(self.options, settings=settings)))
 
-    async def _until_signalled(self, attempt: Awaitable[Recording]) -> Recording:
-        task = asyncio.ensure_future(attempt)
+    def _run(self, attempt: Awaitable[Recording]) -> Recording:
+        return asyncio.run(until_signalled(attempt, self._note_signal))
 
-        def stop(number: signal.Signals) -> None:
-            self._signal = number
-            task.cancel()
-
-        for number in STOP_SIGNALS:
-            # Under nohup a hang-up is ignored, and must stay so.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, stop, number)
-        return await task
+    def _note_signal(self, number: signal.Signals) -> None:
+        self._signal = number
 
     @asynccontextmanager
     async def _watch(self, recording: Recording) -> AsyncIterator[None]:

@@ -7,7 +7,6 @@ when the attempt is journalled, or with the error that kept it from starting.
 import asyncio
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -24,6 +23,8 @@ from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.system import starting_process
+from flowtape.operations.signals import until_signalled
 from flowtape.operations.start import RunOptions
 
 # `start.run` or `resume.resume`, with all but the options given.
@@ -48,13 +49,14 @@ async def detached(start: Start, options: RunOptions) -> Recording:
     sent = replace(options, warn=_warn, watchers=(), waits_for_people=False)
     # A file, because the script's process would keep a pipe open for as long as the run goes on.
     with TemporaryFile("w+", errors="replace") as stderr:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-c", _MAIN),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            start_new_session=True,
-        )
+        with starting_process():
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-c", _MAIN),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            )
         reply, _ = await process.communicate(pickle.dumps((start, sent)))
         stderr.seek(0)
         for line in stderr:
@@ -78,20 +80,13 @@ def serve() -> None:
         options = replace(options, watchers=[partial(_announce, caller)])
         try:
             with suppress(asyncio.CancelledError):
-                asyncio.run(_until_terminated(start(options)))
+                asyncio.run(until_signalled(start(options)))
         except (FlowtapeError, OSError) as error:
             if caller.closed:
                 _warn(f"Error: {error}")
             else:
                 kind = next((each for each in _ERRORS if isinstance(error, each)), FlowtapeError)
                 _reply(caller, kind(str(error)))
-
-
-async def _until_terminated(attempt: Awaitable[Recording]) -> None:
-    task = asyncio.ensure_future(attempt)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    await task
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from flowtape._recorder import system
 from flowtape._recorder.errors import FlowtapeError
 
 # A git hook sets these, and they would point every command at the main checkout.
@@ -29,14 +30,15 @@ def git(folder: str | Path, *arguments: str, input: bytes = b"") -> bytes:
     """Run git in `folder` and return what it printed."""
     inherited = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
     try:
-        done = subprocess.run(
-            ["git", "-C", folder, *_OPTIONS, *arguments],
-            input=input,
-            capture_output=True,
-            env=inherited | _NO_PROMPTS,
-            # Out of reach of the terminal's Ctrl-C, and with no terminal to ask a password on.
-            start_new_session=True,
-        )
+        with system.starting_process():
+            done = subprocess.run(
+                ["git", "-C", folder, *_OPTIONS, *arguments],
+                input=input,
+                capture_output=True,
+                env=inherited | _NO_PROMPTS,
+                # Out of reach of the terminal's Ctrl-C, and with no terminal to ask a password on.
+                start_new_session=True,
+            )
     except OSError as error:
         raise GitError(f"cannot run git: {error.strerror}") from None
     if done.returncode:

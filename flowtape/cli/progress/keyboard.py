@@ -79,7 +79,7 @@ class Keyboard:
         self._found: list[Any] = []
         self._ours: list[Any] = []
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._unfinished = self._suspend_key = ""
+        self._unfinished = ""
         self._handled = [each for each in _SIGNALS if signal.getsignal(each) is signal.SIG_DFL]
         for number in self._handled:
             signal.signal(number, self._on_signal)
@@ -96,9 +96,6 @@ class Keyboard:
                 self._found, mode = mode, termios.tcgetattr(0)
                 mode[_LOCAL_FLAGS] &= ~_LINE_MODE
                 mode[_CHARACTERS][termios.VMIN], mode[_CHARACTERS][termios.VTIME] = 1, 0
-                key, no_key = mode[_CHARACTERS][termios.VSUSP][0], os.fpathconf(0, "PC_VDISABLE")
-                mode[_CHARACTERS][termios.VSUSP] = no_key
-                self._suspend_key = "" if key == no_key else chr(key)
                 self._ours = mode
                 termios.tcsetattr(0, termios.TCSANOW, mode)
                 self.discard()
@@ -108,11 +105,6 @@ class Keyboard:
     def pressed(self) -> list[str]:
         """Return what was pressed: a character as it is, and any other key by its name."""
         fresh = self.read() or ""
-        if self._suspend_key and self._suspend_key in fresh:
-            # Sent by the terminal, this could stop an agent's process before it has left the
-            # job, and the run would hang in starting it. From here it comes between two starts.
-            os.killpg(os.getpgrp(), signal.SIGTSTP)
-            return []
         text, self._unfinished = self._unfinished + fresh, ""
         # Esc begins the codes of other keys, so it is known to be itself only when nothing follows.
         if fresh and (unfinished := _UNFINISHED.search(text)):

@@ -116,7 +116,8 @@ class Launcher:
     ) -> Exit:
         """Run a program to its end. If `output` raises, the program is ended as on cancellation."""
         mark = next(self._unused_marks)
-        process = self._start(command, cwd, environment)
+        with system.starting_process():
+            process = self._start(command, cwd, environment)
         control.pid = process.pid
         system.mark_process(process.pid, mark)
         self._tell_watchdog(process.pid, kill_marker or "")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 
+from flowtape._recorder import system
 from flowtape._recorder.backends.contract import BackendError, Session
 from flowtape._recorder.backends.programs.client import Event, decode_event
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, find_program
@@ -83,9 +84,10 @@ def remove_session(id: str, environment: Mapping[str, str]) -> None:
         (mark := path.with_suffix(_UNNEEDED)).touch()
         # Removing the log would leave the copies in Codex's databases.
         command = [program, "delete", "--force", "-c", "analytics.enabled=false", id]
-        subprocess.run(
-            command, input=b"", capture_output=True, cwd=home, env=environment, timeout=10
-        )
+        with system.starting_process():
+            subprocess.run(
+                command, input=b"", capture_output=True, cwd=home, env=environment, timeout=10
+            )
         if not path.exists():
             mark.unlink(missing_ok=True)
             origin = str(header.get("forked_from_id"))
