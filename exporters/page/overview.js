@@ -6,7 +6,7 @@ function showFigures() {
   const { usage, analysis, calls } = run
   const elapsed = run.ended_at - run.started_at
   const tally = state => calls.filter(call => call.state === state).length
-  const notable = ['reused', 'failed', 'cancelled', 'unfinished', 'running'].filter(tally)
+  const notable = ['reused', 'failed', 'cancelled', 'waiting', 'unfinished', 'running'].filter(tally)
   const retried = calls.filter(call => !call.reused_from && call.tries.length > 1).length
   const unspent = run.dry && !tokensOf(usage)
   const waited = analysis.barriers.reduce((sum, barrier) => sum + barrier.waited, 0)

@@ -15,6 +15,7 @@ from flowtape._recorder.journal.model import Attempt, Call, CallState, Run, Stat
 from flowtape._recorder.journal.reader import Reader
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import CannotWrite, Writer
+from flowtape._recorder.script.python.shapes import as_json
 from flowtape.operations import lookup
 
 LOOK_SECONDS = 0.02
@@ -30,6 +31,8 @@ class Steered(Struct, frozen=True, kw_only=True):
     status: Status
     call: int | None
     state: CallState | None
+    # The calls that a run which has stopped still needs a person to answer.
+    questions: list[int]
 
 
 def stop(
@@ -102,10 +105,11 @@ def _fitting(run: Run, call: Call, value: Any) -> Any:
     from flowtape._recorder.schemas import InvalidSchema, Mismatch, Schema
 
     try:
+        value = as_json(value)
         if "schema" in call.made.options:
             return Schema(run.schemas[call.made.options["schema"]]).accept(value)
         if isinstance(value, str):
-            return values.plain(value)
+            return value
     except (Mismatch, InvalidSchema, values.UnfitValue) as error:
         raise InputError(f"The answer does not fit call {call.number}:\n{error}") from None
     raise InputError(f"Call {call.number} has no schema, so its answer must be text.")
@@ -182,4 +186,5 @@ def _steered(recording: Recording, order: ev.OrderGiven) -> Steered:
         status=recording.status,
         call=order.call,
         state=calls[order.call - 1].state if order.call else None,
+        questions=[call.number for call in recording.run.latest.open_questions],
     )

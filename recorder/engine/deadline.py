@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from flowtape._recorder.clock import now
+
 TICK_SECONDS = 0.1
 
 
@@ -32,6 +34,11 @@ class AwakeClock:
     def stop(self) -> None:
         self._ticker.cancel()
 
+    def silent_for(self, seconds: float) -> dict[int, int]:
+        """Return the calls that have been silent so long, with the time at which each was heard."""
+        since = self.now() - seconds
+        return {each.call: each.heard_at for each in self.deadlines if each.last_sign <= since}
+
     def _tick(self) -> None:
         moment = self.now()
         self.deadlines -= {each for each in self.deadlines if each.expire_if_due(moment)}
@@ -43,12 +50,15 @@ class AwakeClock:
 class Deadline:
     """Enter it around each try. It raises TimeoutError; the total is shared by all the tries."""
 
-    def __init__(self, clock: AwakeClock, total: float, idle: float) -> None:
+    def __init__(self, clock: AwakeClock, call: int, total: float, idle: float) -> None:
         self._clock, self._total, self._idle = clock, total, idle
-        self._used = self._began = self._last_sign = 0.0
+        self._used = self._began = 0.0
+        # The last sign of life by the awake clock, and by the wall clock for other processes.
+        self.call, self.last_sign, self.heard_at = call, 0.0, 0
 
     async def __aenter__(self) -> None:
-        self._began = self._last_sign = self._clock.now()
+        self.alive()
+        self._began = self.last_sign
         self._timeout = await asyncio.timeout(None).__aenter__()
         self._clock.deadlines.add(self)
 
@@ -61,7 +71,7 @@ class Deadline:
         self._used = 0.0
 
     def alive(self) -> None:
-        self._last_sign = self._clock.now()
+        self.last_sign, self.heard_at = self._clock.now(), now()
 
     def explain(self) -> str:
         if self._used >= self._total:
@@ -69,7 +79,7 @@ class Deadline:
         return f"No sign of life for {self._idle:g} s (--idle-timeout, or stallMs)."
 
     def expire_if_due(self, moment: float) -> bool:
-        ends = min(self._began + self._total - self._used, self._last_sign + self._idle)
+        ends = min(self._began + self._total - self._used, self.last_sign + self._idle)
         if is_due := ends <= moment:
             self._timeout.reschedule(0)
         return is_due

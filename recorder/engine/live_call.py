@@ -51,6 +51,7 @@ class LiveCall:
         self._backend, self._model = context.router.route(options)
         self._deadline = Deadline(
             context.clock,
+            call.number,
             seconds_of(options.get("timeoutMs")) or settings.timeout,
             seconds_of(options.get("stallMs")) or settings.idle_timeout,
         )
@@ -115,9 +116,11 @@ class LiveCall:
             finally:
                 context.stoppable.pop(call.number, None)
             if call.order and call.order.action == "retry":
-                self._fail_try(ev.Failure(kind="retried", message=f"Retried by {call.order.by}."))
+                if call.tries[-1].ended_at is None:
+                    self._fail("retried", f"Retried by {call.order.by}.")
                 self._remove_sessions(call)
                 self._deadline.restart()
+                self._failures = self._retries = 0
         raise stopped_by(call.order)
 
     def record(self, event: ev.RequestMade | ev.ToolUsed) -> None:
@@ -175,7 +178,9 @@ class LiveCall:
             # A backend that had its answer in hand returns it in spite of an interrupt.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError
-            await context.backoff.wait()
+            # Whoever asks for a retry wants it now, also while the run waits for a rate limit.
+            if not (self._call.tries and self._call.tries[-1].retried):
+                await context.backoff.wait()
             # Even in a pause, an agent with tools may repair its answer: that is one small
             # request, and without it a resume would pay for all of the agent's work again.
             if not (repairing and self._backend.tools != "none"):

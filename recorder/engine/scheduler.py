@@ -23,7 +23,7 @@ from flowtape._recorder.engine.people import People
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.engine.timers import Timers
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import orders
+from flowtape._recorder.journal import orders, silence
 from flowtape._recorder.journal.model import Call, CallRef
 from flowtape._recorder.journal.writer import CannotWrite, MemoryWriter
 from flowtape._recorder.reuse.memory import remember, wants_in
@@ -71,6 +71,7 @@ class Scheduler:
         self._wake = asyncio.Event()
         self._ready: list[Input] = []
         self._budget_spent = 0
+        self._silent: dict[int, int] = {}
         self._flush_due = self._has_offered = False
         self._interruption = asyncio.timeout(None)
         self._error: BaseException | None = None
@@ -81,7 +82,11 @@ class Scheduler:
     async def taking_orders(self) -> AsyncIterator[None]:
         """`stop --now` cancels the block as Ctrl-C would, even while the script is busy."""
         if self._people:
-            self._timers.clock.listeners = [self._people.expire, self._take_orders]
+            self._timers.clock.listeners = [
+                self._people.expire,
+                self._take_orders,
+                self._tell_silence,
+            ]
         try:
             async with self._interruption:
                 yield
@@ -90,6 +95,8 @@ class Scheduler:
                 raise
         finally:
             self._timers.clock.listeners = []
+            if self._people:
+                silence.write(self._journal.recording.path, {})
 
     async def exchange(self, commands: list[Output]) -> Iterable[Input] | None:
         self._commands.take(commands)
@@ -286,6 +293,11 @@ class Scheduler:
                 at=now(),
             )
         )
+
+    def _tell_silence(self, _moment: float) -> None:
+        if (silent := self._timers.clock.silent_for(silence.SECONDS)) != self._silent:
+            self._silent = silent
+            silence.write(self._journal.recording.path, silent)
 
     def _take_orders(self, _moment: float) -> None:
         try:

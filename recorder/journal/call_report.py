@@ -19,6 +19,7 @@ State = CallState | Literal["unfinished"]
 STATES: tuple[State, ...] = (
     "running",
     "queued",
+    "waiting",
     "done",
     "reused",
     "failed",

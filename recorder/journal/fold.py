@@ -195,7 +195,10 @@ def _applied(run: Run, event: ev.FilesApplied) -> None:
 def _order(run: Run, event: ev.OrderGiven) -> None:
     _require(event.attempt == len(run.attempts))
     if event.action in ("stop", "retry", "answer"):
-        _call(run.latest, event.call or 0).order = event
+        call = _call(run.latest, event.call or 0)
+        call.order = event
+        if event.action == "retry":
+            call.tries[-1].retried = True
     run.latest.orders.append(event)
 
 

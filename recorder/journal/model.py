@@ -20,7 +20,7 @@ from flowtape._recorder.settings import DRY, HUMAN
 
 CallRef = ev.CallRef
 Status = ev.Ending | Literal["running"]
-CallState = Literal["queued", "running", "done", "reused", "failed", "cancelled"]
+CallState = Literal["queued", "running", "done", "reused", "failed", "cancelled", "waiting"]
 
 LABEL_LENGTH = 60
 # The notice that follows the last attempt of a run that was copied into the store from outside.
@@ -89,6 +89,8 @@ class Try(Struct, gc=False):
     reads: tuple[ev.Access, ...] = ()
     session: str | None = None
     failed: ev.TryFailed | None = None
+    # Whether someone had its call start afresh, during this try or in the wait after it.
+    retried: bool = False
     ended_at: int | None = None
 
     @property
@@ -159,7 +161,11 @@ class Call(Struct, gc=False):
             return "failed" if self.answer.error else "reused" if self.cached else "done"
         if self.answer is not None:
             return "reused"
-        return "cancelled" if self.cancelled else "running" if self.tries else "queued"
+        if not self.cancelled:
+            return "running" if self.tries else "queued"
+        # A question outlasts a pause or an interrupt: it can be answered before the next resume.
+        was_asked = self.tries and self.tries[0].started.backend == HUMAN
+        return "waiting" if was_asked and self.cancelled.reason != "unawaited" else "cancelled"
 
     @property
     def live(self) -> bool:
@@ -309,6 +315,11 @@ class Attempt(Struct):
         total = Tally.of([self.spent])
         total.complete &= self.dry or not self.open_tries
         return total
+
+    @property
+    def open_questions(self) -> list[Call]:
+        """The questions that it ended with, and that nobody has answered since."""
+        return [call for call in self.calls if call.state == "waiting" and not call.order]
 
     @property
     def result(self) -> Any:

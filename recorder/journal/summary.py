@@ -19,7 +19,7 @@ DAY = 86_400 * SECOND
 
 
 class Counts(Struct, frozen=True):
-    """Calls of one attempt. A failed call is also a live one."""
+    """Calls of one attempt. A failed call is also a live one. A waiting one is not."""
 
     total: int = 0
     live: int = 0
@@ -286,7 +286,7 @@ def savings(run: Run) -> dict[CallRef, Tally]:
 
 def count_calls(attempt: Attempt) -> Counts:
     states = Counter(call.state for call in attempt.calls)
-    live = sum(call.live for call in attempt.calls)
+    live = sum(call.live for call in attempt.calls) - states["waiting"]
     return Counts(len(attempt.calls), live, states["reused"], states["failed"], states["cancelled"])
 
 

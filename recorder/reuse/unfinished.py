@@ -75,7 +75,7 @@ class Unfinished:
 def session_of(call: Call) -> str | None:
     """Return the id of the conversation in which a call last worked, if the client still has it."""
     for try_ in reversed(call.all_tries):
-        if try_.failed and try_.failed.error.kind in ("session_lost", "retried"):
+        if try_.retried or (try_.failed and try_.failed.error.kind == "session_lost"):
             return None
         if try_.session:
             return try_.session

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, CallState, Run
+from flowtape._recorder.reuse.answers import kept_answers, questions_of
 from flowtape._recorder.reuse.memory import write_of
 from flowtape._recorder.reuse.writes import Writes
 from flowtape._replay.compare.changes import CallComparer, clip
@@ -29,6 +30,7 @@ Reason = Literal[
     "failed-before",
     "unfinished-before",
     "unstarted-before",
+    "answer-kept",
     "dry-before",
     "denied-before",
     "rerun",
@@ -148,6 +150,14 @@ class _Explainer:
             writes.note_delivery(event.delivery, write_of(call) if call else None)
         return writes
 
+    @cached_property
+    def _kept(self) -> dict[int, ev.OrderGiven]:
+        """By call, the answers that people gave between attempts."""
+        kept = kept_answers(self._history.run.attempts[: self._attempt.number])
+        return {
+            call.number: kept[name] for name, call in questions_of(self._attempt) if name in kept
+        }
+
     def decisions(self) -> list[Decision]:
         history, attempt = self._history, self._attempt
         pairs = paired_calls(attempt)
@@ -234,6 +244,12 @@ class _Explainer:
 
     def _why_live(self, paired: PairedCall, miss: Call | None, result: Call | None) -> Why:
         history = self._history
+        if paired.call.asks_a_person and (given := self._kept.get(paired.call.number)):
+            words = f"gets the answer that {given.by} gave after attempt {given.attempt}"
+            return "answer-kept", words, history.run.call(CallRef(given.attempt, given.call or 0))
+        if miss and miss.state == "waiting":
+            what = "its answer no longer holds" if miss.order else "nobody answered"
+            return "unfinished-before", f"was asked in attempt {miss.attempt}, and {what}", miss
         if miss and miss.error:
             problem = clip(" ".join(miss.error.message.split()), 120)
             return "failed-before", f"failed in attempt {miss.attempt}: {problem}", miss

@@ -1,13 +1,12 @@
 """The keys, without a terminal. tests/real/test_terminal.py presses them in one."""
 
-import os
 import re
 
 import pytest
 from wcwidth import wcswidth
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import orders
+from flowtape._recorder.journal import orders, silence
 from flowtape.cli.progress import controls, display, tracker
 from flowtape.cli.progress.keyboard import Keyboard
 from tests.support.journals import EPOCH, SECOND, Journal
@@ -105,16 +104,14 @@ def test_every_view_fits_the_terminal(seat, width, height):
         assert len(lines) < height and max(map(wcswidth, lines)) < width
 
 
-def test_silence_is_told_only_where_it_is_known(seat, tmp_path):
-    seat.journal.call("client", transcript="one.jsonl")
-    seat.journal.call("api")
-    (tmp_path / "one.jsonl").touch()
-    os.utime(tmp_path / "one.jsonl", (0, EPOCH / SECOND + 20))
+def test_silence_is_told_only_of_the_present_try(seat, tmp_path):
+    for label in ("silent", "talking", "silent-before"):
+        seat.journal.call(label)
+    silence.write(tmp_path, {1: EPOCH + 20 * SECOND, 3: EPOCH - SECOND})
     seat.seconds = 50
     assert re.findall(r"(\w+) .* silent (\S+)", seat.look()) == [("1", "30.0s")]
-    tool = {"id": "t", "name": "Bash", "state": "running", "started": EPOCH}
-    seat.journal.add(ev.ToolUsed(call=1, at=EPOCH + 45 * SECOND, **tool))
-    assert "silent" not in seat.look()
+    (tmp_path / "silent").write_text("{damaged")
+    assert "30.0s" not in seat.look()
 
 
 def test_keys_never_turn_into_an_answer_nor_an_answer_into_keys(seat):

@@ -81,6 +81,14 @@ class Terminal:
         self.cli.script(body)
         self.enter(f"flowtape run flow.js {options}")
 
+    def follow(self, body, command):
+        if command == "watch":
+            self.cli.start("run", self.cli.script(body))
+            eventually(lambda: self.cli("ls", "--json").json)
+            self.enter("flowtape watch last")
+        else:
+            self.run(body)
+
     def exit_code(self):
         eventually(lambda: not self.jobs)
         self.enter("echo exit=$?")
@@ -162,12 +170,7 @@ def test_every_ending_leaves_the_terminal_as_it_was(terminal, command, ending):
     terminal.enter("ulimit -c 0; stty erase ^H -echoctl; echo ready")
     terminal.see("^ready")
     before = terminal.mode
-    if command == "watch":
-        terminal.cli.start("run", terminal.cli.script(WORK))
-        eventually(lambda: terminal.cli("ls", "--json").json)
-        terminal.enter("flowtape watch last")
-    else:
-        terminal.run(WORK)
+    terminal.follow(WORK, command)
     terminal.see("p pause")
     assert terminal.mode != before
     if ending == "finish":
@@ -204,6 +207,12 @@ def test_ctrl_z_bg_and_fg(terminal):
     terminal.see("done 3 slow-a")
     eventually(lambda: not terminal.jobs)
     assert terminal.mode == before
+
+
+@pytest.mark.parametrize("command", ["run", "watch"])
+def test_a_silent_command_is_marked(terminal, command):
+    terminal.follow(WORK, command)
+    terminal.see(r"3 slow-a .* silent 1\d\.\ds")
 
 
 def test_a_background_job_is_not_stopped_and_asks_nothing(terminal):

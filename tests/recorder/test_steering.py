@@ -4,14 +4,21 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import flowtape
+from flowtape._recorder.backends.contract import BackendError
 from flowtape._recorder.engine.files.workspace import Workspace
-from flowtape._recorder.journal import orders
+from flowtape._recorder.journal import orders, silence
+from flowtape._recorder.journal.reader import read
+from flowtape.cli.progress.tracker import CallTracker
 from tests.support.agents import eventually, running
 from tests.support.file_agents import Project, parallel
 
@@ -71,6 +78,71 @@ def run(detach):
 
 def holder(cli, run):
     return int((cli.store / "runs" / run / "writer").read_text().split()[1])
+
+
+def test_another_process_can_tell_which_calls_are_silent(cli, monkeypatch):
+    monkeypatch.setattr(silence, "SECONDS", 0.3)
+    project, speaking = Project(cli, repository=False), {"b"}
+
+    async def until_silent(*labels):
+        while True:
+            await asyncio.sleep(0.02)
+            tracker = CallTracker(read(project.path / "journal.jsonl"))
+            tracker.recording.held = True
+            tracker.catch_up()
+            calls = (call for call in tracker.attempt.calls if call.tries)
+            if tuple(call.label for call in calls if tracker.silence(call)) == labels:
+                return
+
+    async def ask(task, reporter):
+        project.path = Path(task.kill_marker).parent
+        if task.prompt == "watcher":
+            await until_silent("a", "watcher")
+            speaking.symmetric_difference_update("ab")
+            await until_silent("b", "watcher")
+            speaking.clear()
+        while speaking:
+            if task.prompt in speaking:
+                reporter.alive()
+            await asyncio.sleep(0.02)
+        return "done"
+
+    project._ask = ask
+    project.run(parallel("a", "b", "watcher"), timeout=30)
+    assert project.latest.result == ["done"] * 3 and not silence.read(project.path)
+
+
+STARTING = """
+import asyncio, os
+from flowtape._recorder.backends.programs.process import Control, Launcher
+from flowtape._recorder.workspace.git import git
+
+async def main():
+    launcher, quiet = Launcher(), {"output": len, "alive": int}
+    print(flush=True)
+    while True:
+        git(".", "--version")
+        await launcher.run(["true"], control=Control(), cwd=".", environment=os.environ, **quiet)
+
+asyncio.run(main())
+"""
+
+
+def test_ctrl_z_never_catches_a_process_half_started(cli):
+    command = [sys.executable, "-c", STARTING]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=cli.env, process_group=0) as job:
+        try:
+            job.stdout.readline()
+            for number in range(300):
+                time.sleep(number % 10 / 5000)
+                os.killpg(job.pid, signal.SIGTSTP)
+                deadline = time.monotonic() + 20
+                while not os.waitid(os.P_PID, job.pid, os.WSTOPPED | os.WNOHANG):
+                    assert time.monotonic() < deadline, "its shell would never get the terminal"
+                    time.sleep(0.001)
+                os.killpg(job.pid, signal.SIGCONT)
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
 
 
 class TestDetaching:
@@ -155,6 +227,22 @@ class TestStopping:
         assert len(project.run(parallel("edit a; stop"))) == 2
         assert (project.lines("a"), project.steps_taken["edit a"]) == (["a", "edit a; stop"], 2)
         assert not project.sessions
+
+    def test_a_retry_does_not_wait_for_a_rate_limit_nor_hide_it(self, cli):
+        project, stops = Project(cli, ["a"], sessions=True), []
+
+        async def be_limited(task):
+            project.ending = None
+            stops.append(pool.submit(flowtape.stop, project.path, 1, retry=True))
+            raise BackendError("rate_limit", "Slow down.", 280)
+
+        project.ending, project._stop = "limit", be_limited
+        with ThreadPoolExecutor() as pool:
+            project.run(parallel("edit a; stop"))
+        assert stops[0].result().state in ("running", "done")
+        first, second = project.latest.calls[0].tries
+        assert first.failed.error.kind == "rate_limit" and first.session != second.session
+        assert (project.lines("a"), project.steps_taken["edit a"]) == (["a", "edit a; stop"], 2)
 
     def test_of_two_stops_at_once_one_is_told_of_the_other(self, run):
         with ThreadPoolExecutor() as pool:
@@ -248,6 +336,31 @@ class TestAskingAPerson:
         assert flowtape.resume(paused).status == "paused"
         flowtape.answer(paused, 2, {"ok": False})
         assert flowtape.resume(paused).result[0] == {"ok": False}
+
+    def test_an_open_question_waits_and_the_plan_knows_a_kept_answer(self, cli, paused):
+        @dataclass
+        class Approval:
+            ok: object
+
+        run = flowtape.load(paused)
+        assert (run.calls[1].state, run.calls.live, run.calls.cancelled) == ("waiting", 1, 0)
+        assert "nobody answered" in flowtape.plan(paused).decisions[1].why
+        with pytest.raises(flowtape.InputError, match="does not fit"):
+            flowtape.answer(paused, 2, Approval(object()))
+        assert flowtape.answer(paused, 2, Approval(True)).questions == []
+        assert "keeps the answer of" in cli("show", paused, "--status", "waiting").stdout
+        assert flowtape.plan(paused).decisions[1].reason == "answer-kept"
+        assert "no longer holds" in flowtape.plan(paused, rerun=2).decisions[1].why
+        assert flowtape.resume(paused).result[0] == {"ok": True}
+
+    @pytest.mark.parametrize("how", [[], ["--now"]])
+    def test_a_run_that_was_stopped_suggests_the_answer(self, cli, detach, how):
+        let_answer("a")
+        ask = "agent('Who?', { backend: 'human', timeoutMs: 1e6 })"
+        run = detach(f"return parallel([() => {ask}, () => agent('a')])", "a")
+        assert f"next: flowtape answer {run} 1 VALUE" in cli("stop", run, *how).stderr
+        shown = cli("show", run).stdout
+        assert "call 1 asks: Who?" in shown and f"next: flowtape answer {run} 1 TEXT" in shown
 
     def test_other_branches_go_on_and_a_live_run_gets_one_of_two_answers(self, detach):
         body = "return parallel([() => agent('Who?', { backend: 'human' }), () => agent('a')])"

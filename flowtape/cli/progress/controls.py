@@ -85,7 +85,7 @@ class Controls:
         return [*lines, *(tree.fit(line, width) for line in foot)], cursor
 
     def _rows_of(self, call: Call, width: int) -> list[Line]:
-        version = (call.number, self._tracker.last_event(call), width)
+        version = (call.number, self._tracker.events_of(call), width)
         if self._rows[0] != version:
             self._rows = (version, call_rows(call, width))
         return self._rows[1]

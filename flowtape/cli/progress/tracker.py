@@ -6,11 +6,11 @@ So progress costs the same at call 100,000 as at call 1.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.engine.caps import Caps
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal import silence
 from flowtape._recorder.journal.call_report import STATES, State, state_of
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
@@ -45,8 +45,8 @@ class CallTracker:
         self.pausing = False
         # Byte n is the state of call n. Searching bytes finds the next in a state at once.
         self._states = bytearray(1)
-        # For each call, how many events it has had and the time of the last.
-        self._last_events: dict[int, tuple[int, int]] = {}
+        self._event_counts: Counter[int] = Counter()
+        self._silent: dict[int, int] = {}
         self._live_calls: set[int] = set()
         self._caps = Caps(recording.run)
         self._seen = len(events := recording.events)
@@ -69,8 +69,7 @@ class CallTracker:
         self._states += bytes(len(calls) + 1 - len(self._states))
         for event in events:
             if isinstance(event, _MOVES + _PROGRESS):
-                count, _ = self._last_events.get(event.call, (0, 0))
-                self._last_events[event.call] = count + 1, event.at
+                self._event_counts[event.call] += 1
             if isinstance(event, _MOVES):
                 moved[event.call] = None
             elif type(event) is ev.RequestMade:
@@ -85,6 +84,7 @@ class CallTracker:
         self._sort(moved)
         if not self.live and (self.counts["queued"] or self.counts["running"]):
             self._sort(range(1, len(calls) + 1))
+        self._silent = silence.read(self.recording.path) if self.counts["running"] else {}
         return events
 
     def beside(self, number: int, statuses: Collection[str], count: int) -> list[Call]:
@@ -102,21 +102,14 @@ class CallTracker:
             calls.append(self.attempt.calls[number - 1])
         return calls
 
-    def last_event(self, call: Call) -> tuple[int, int]:
-        return self._last_events.get(call.number, (0, call.made.at))
+    def events_of(self, call: Call) -> int:
+        return self._event_counts[call.number]
 
     def silence(self, call: Call) -> float | None:
-        """Return the seconds since a running call's agent was heard from, if that can be known.
-
-        Without a transcript it cannot: an API or a command may be writing its answer all the while.
-        """
-        if not (transcript := call.tries[-1].started.transcript):
-            return None
-        _, heard = self.last_event(call)
-        with suppress(OSError, ValueError):
-            written = (self.recording.path / transcript).stat().st_mtime
-            return (self.clock - max(heard, written * SECOND)) / SECOND
-        return None
+        """Return the seconds since a running call was heard from, if the run finds that long."""
+        heard_at = self._silent.get(call.number, 0)
+        # An earlier time is that of an earlier try, or of an attempt that was killed.
+        return (self.clock - heard_at) / SECOND if heard_at >= call.tries[-1].started.at else None
 
     def totals(self) -> list[str]:
         """Return how far the attempt is, and what the run has used of each cap."""

@@ -21,6 +21,7 @@ Line = list[Piece]
 MARKS: dict[State, Piece] = {
     "running": ("●", "cyan"),
     "failed": ("✗", "red"),
+    "waiting": ("…", "yellow"),
     "unfinished": ("?", "yellow"),
     "done": ("✓", "green"),
     "cancelled": ("–", "yellow"),
@@ -29,8 +30,6 @@ MARKS: dict[State, Piece] = {
 }
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 MOST_ROWS = 40
-# A shorter silence is not worth a mention.
-SILENT_SECONDS = 10
 DOT: Piece = (" · ", "dim")
 
 
@@ -174,7 +173,7 @@ def _doing(tracker: CallTracker, state: State, call: Call) -> Iterator[Piece]:
         yield "waits for an answer", "yellow"
     elif state == "running":
         last = call.tries[-1]
-        if not last.failed and (silence := tracker.silence(call) or 0) >= SILENT_SECONDS:
+        if not last.failed and (silence := tracker.silence(call)):
             yield f"silent {figures.duration(silence)}  ", "yellow"
         if last.failed:
             yield f"failed: {one_line(last.failed.error.message, 200)}", "yellow"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.caps import UNMETERED, UNPRICED, Caps
-from flowtape._recorder.journal.model import Attempt, Call, Run
+from flowtape._recorder.journal.model import Attempt, Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Summary
 from flowtape._recorder.permissions import MODES, Mode
@@ -42,9 +42,13 @@ def next_step(recording: Recording, summary: Summary, again: Sequence[str]) -> s
         return command("watch", run)
     if summary.status == "completed" and not summary.dry:
         return command("show", run)
-    if asking := open_questions(recording.run.latest):
+    error = recording.run.latest.ended and recording.run.latest.ended.error
+    # Any other pause, such as that for a cap, is not ended by an answer.
+    if (not error or error.kind in ("waiting", "user")) and (
+        asking := recording.run.latest.open_questions
+    ):
         value = "JSON" if "schema" in asking[0].made.options else "TEXT"
-        return f"{command('answer', run, str(asking[0].number))} {value}   # and then resume"
+        return answer_step(run, asking[0].number, value)
     flags = _flags(recording, summary)
     if flags is None:
         # Only a person can say what to allow, once they have seen what was asked for.
@@ -53,18 +57,13 @@ def next_step(recording: Recording, summary: Summary, again: Sequence[str]) -> s
     resume = command("resume", run, *flags, *again)
     if HIDDEN in (recording.run.latest.started.settings.command or ""):
         return f"{resume}   # with your --command, which held a secret and was not stored"
-    if (ended := recording.run.latest.ended) and ended.error and ended.error.kind in _FIRST:
-        return f"{resume}   # {_FIRST[ended.error.kind]}"
+    if error and error.kind in _FIRST:
+        return f"{resume}   # {_FIRST[error.kind]}"
     return f"{resume}   # once the script is mended" if summary.status == "failed" else resume
 
 
-def open_questions(attempt: Attempt) -> list[Call]:
-    """Return the questions that a paused attempt waits for."""
-    if not (attempt.ended and attempt.ended.error and attempt.ended.error.kind == "waiting"):
-        return []
-    return [
-        call for call in attempt.calls if call.asks_a_person and not (call.answer or call.order)
-    ]
+def answer_step(run: str, call: int, value: str = "VALUE") -> str:
+    return f"{command('answer', run, str(call))} {value}   # and then resume"
 
 
 def _flags(recording: Recording, summary: Summary) -> list[str] | None:

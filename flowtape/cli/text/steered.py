@@ -1,6 +1,6 @@
 """What `stop` and `answer` have done."""
 
-from flowtape.cli.text.next_step import command
+from flowtape.cli.text.next_step import answer_step, command
 from flowtape.cli.text.terminal import one_line
 from flowtape.operations.steer import Steered
 
@@ -18,5 +18,7 @@ def steered_text(steered: Steered) -> str:
         otherwise = "keeps its answer" if steered.action == "answer" else f"is {steered.state}"
         outcome = _OUTCOMES.get((steered.action, steered.state or ""), otherwise)
         lines.append(f"  call {steered.call} {outcome}")
+    if steered.questions:
+        return "\n".join([*lines, f"next: {answer_step(steered.run_id, steered.questions[0])}"])
     verb = {"running": "watch", "completed": "show"}.get(steered.status, "resume")
     return "\n".join([*lines, f"next: {command(verb, steered.run_id)}"])

@@ -15,7 +15,7 @@ from flowtape._recorder.script.source import locate
 from flowtape._recorder.settings import DRY
 from flowtape.cli.text import figures
 from flowtape.cli.text.files import NOT_CHECKED
-from flowtape.cli.text.next_step import command, next_step, open_questions, reference_of
+from flowtape.cli.text.next_step import command, next_step, reference_of
 from flowtape.cli.text.terminal import inline, one_line, quoted
 
 MOST_LISTED = 10
@@ -45,7 +45,7 @@ def summary_text(recording: Recording, summary: Summary, again: Sequence[str] = 
         *_swallowed(attempt),
         *_files(recording, summary),
         *_cause(run, attempt),
-        *_listed([_question(run, call) for call in open_questions(attempt)]),
+        *_listed([_question(run, call) for call in attempt.calls if call.state == "waiting"]),
     ]
     lines = (f"  {line}" for detail in details for line in detail.split("\n"))
     return "\n".join([headline, *lines, f"next: {next_step(recording, summary, again)}"])
@@ -111,6 +111,8 @@ def _began_to_write(call: Call) -> bool:
 
 
 def _question(run: Run, call: Call) -> str:
+    if call.order:
+        return f"call {call.number} keeps the answer of {one_line(call.order.by)} for a resume"
     schema = run.schemas.get(call.made.options.get("schema", ""))
     form = f" As JSON: {one_line(json.dumps(schema, ensure_ascii=False), 400)}" if schema else ""
     return f"call {call.number} asks: {one_line(call.prompt, 400)}{form}"
