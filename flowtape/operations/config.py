@@ -54,6 +54,13 @@ def own_settings(context: Context) -> Settings:
         return Settings()
 
 
+def without_project(context: Context) -> Layer:
+    """Return what the user's own file and the variables say."""
+    user = _entries(config_files.from_user(context))
+    variables = _entries(config_files.from_variables(context.environment))
+    return _layer(user | variables | _stored(_base_urls(context.environment)))
+
+
 def choose(
     context: Context, given: Mapping[str, Any], kept: Layer | None = None, *, gated: bool = False
 ) -> Chosen:

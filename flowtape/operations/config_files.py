@@ -18,9 +18,9 @@ from flowtape._recorder.settings import NO_CAP, Price, Settings
 SETTINGS = [name for name in Settings.__struct_fields__ if name != "from_project"]
 TABLES = ("endpoints", "aliases", "prices")
 # Read by those who need them; they are not settings, and so are never journalled.
-SECTIONS = ("telemetry",)
+SECTIONS = ("telemetry", "mcp")
 # What is executed, where prompts are sent and what agents may do.
-NEVER_IN_PROJECT = ("command", "endpoints", "permission_mode", "allow_tools", "telemetry")
+NEVER_IN_PROJECT = ("command", "endpoints", "permission_mode", "allow_tools", *SECTIONS)
 # What `none` stands for.
 CAPS = {"max_cost": None, "max_tokens": None, "budget": None, "max_agents": NO_CAP}
 FILE_BYTES = 256 * 2**10

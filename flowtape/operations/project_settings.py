@@ -26,7 +26,8 @@ LIMITS = (
     "script_memory_mb",
 )
 # Where the default is left to the backend, it is this at most.
-_DEFAULTS = asdict(Settings(concurrency=16, max_output_tokens=64_000))
+BACKENDS_MOST = {"concurrency": 16, "max_output_tokens": 64_000}
+_DEFAULTS = asdict(Settings()) | BACKENDS_MOST
 # Claude Code knows these besides the aliases of single models.
 _BUILT_IN = {"anthropic": ALIASES, "claude": (*ALIASES, "best", "opusplan")}
 

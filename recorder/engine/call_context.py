@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowtape._recorder.engine.backoff import Backoff
 from flowtape._recorder.engine.caps import Caps
+from flowtape._recorder.engine.delegation import SHARED_CALLS
 from flowtape._recorder.engine.errors import CallFailed, Paused
 from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
@@ -39,7 +40,7 @@ class CallContext:
         self.run = journal.recording.run
         self.cwd = str(launch.cwd)
         self.kill_marker = str(kill_marker(journal.recording.path, self.run.latest.number))
-        self.caps = Caps(self.run)
+        self.caps = Caps(self.run, launch.delegation.budget if launch.delegation else None)
         self.clock, self.timers = timers.clock, timers
         self.files, self.note = files, files.note
         self.backoff = Backoff(launch.settings)
@@ -55,7 +56,7 @@ class CallContext:
 
     def pause(self, cause: Paused) -> None:
         # Calls that have started are already counted in --max-agents, so they may still retry.
-        if cause.failure.kind != "max_agents":
+        if cause.failure.kind not in ("max_agents", SHARED_CALLS):
             self.halted = self.halted or cause
             self.backoff.release()
         self.paused = self.halted or cause

@@ -1,7 +1,9 @@
 """The caps on a run. They count live work over all of its attempts; reused results are free."""
 
 from flowtape._recorder.backends.contract import ALIASES, Backend
+from flowtape._recorder.engine.delegation import SharedBudget
 from flowtape._recorder.engine.errors import Paused
+from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run, Tally
 from flowtape._recorder.settings import Settings
 
@@ -10,8 +12,9 @@ UNPRICED, UNMETERED = "unpriced", "unmetered"
 
 
 class Caps:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, shared: SharedBudget | None = None) -> None:
         self._attempt = run.latest
+        self._shared = None if run.latest.dry else shared
         self._settings = run.latest.started.settings
         earlier = [each for each in run.own_attempts[:-1] if not each.dry]
         self.calls = sum(_was_work(call) for each in earlier for call in each.calls)
@@ -33,10 +36,17 @@ class Caps:
                 f"The run has made {self.calls:,} live calls, and --max-agents is {most:,}.",
             )
         self.admit_try()
+        if self._shared:
+            self._shared.admit_call()
         self.calls += 1
 
+    def charge(self, usage: ev.Usage) -> None:
+        """The run's own spending is in its journal. Only a shared budget has to be told."""
+        if self._shared:
+            self._shared.charge(usage)
+
     def admit_try(self) -> None:
-        if self._settings.max_tokens is None and self._settings.max_cost is None:
+        if (self._settings.max_tokens, self._settings.max_cost, self._shared) == (None,) * 3:
             return
         if reached := self.reached():
             raise reached
@@ -70,7 +80,7 @@ class Caps:
                 UNPRICED,
                 f"--max-cost cannot be kept: a model without a price answered. {PRICE_HINT}",
             )
-        return None
+        return self._shared.reached(metered=not self.unmetered) if self._shared else None
 
 
 PRICE_HINT = 'Give it one under [prices."MODEL"] in flowtape.toml, or use --max-tokens.'

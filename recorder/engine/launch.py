@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct
 
 from flowtape._recorder.backends import has_tools
 from flowtape._recorder.backends.contract import Connect
+from flowtape._recorder.engine.delegation import Delegation
 from flowtape._recorder.journal.model import Call, CallRef
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.store import Store
@@ -34,6 +35,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     saved: SavedWorkflows
     # The script came with someone else's recording, so its calls choose no backend.
     outside_script: bool = False
+    # Set if a model asked for the attempt.
+    delegation: Delegation | None = None
     # Makes the backend that the settings name, where that is not a built-in one.
     connect: Connect | None = None
     # Live results of earlier attempts, by delivery number, that must not be reused.

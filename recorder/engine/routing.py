@@ -21,7 +21,7 @@ class Router:
     """Making one raises InputError if the run's own backend could not answer anything."""
 
     def __init__(self, launch: Launch) -> None:
-        self._settings = launch.settings
+        self._settings, self._delegation = launch.settings, launch.delegation
         # Whether a script that came with someone else's recording is running.
         self.outside_script = launch.outside_script
         # A resume may be typed anywhere, and a relative --command is relative to the run's folder.
@@ -100,6 +100,12 @@ class Router:
                 f"A call asks for the backend {name!r}, and the script, or a child of it, came with"
                 " a recording from outside the store. Read it, then resume with --trust.",
             )
+        if name != self.main.name and self._delegation:
+            raise Paused(
+                "setup",
+                f"A call asks for the backend {name!r}, and a run that a model starts has only the"
+                f" user's, {self.main.name}. Take the option out of the script.",
+            )
         if name not in self._connected:
             try:
                 self._connected[name] = self._connect(name)
@@ -120,6 +126,10 @@ class Router:
         except BackendError as error:
             raise Paused("setup", str(error)) from None
         check_enforceable(backend, model, self._settings)
+        is_unmetered = not (backend.metered or backend.placeholder)
+        shared = self._delegation.budget if self._delegation else None
+        if shared and is_unmetered and (refusal := shared.reached(metered=False)):
+            raise refusal
         return model
 
 
