@@ -36,7 +36,7 @@ class CallContext:
         timers: Timers,
         files: Files,
     ) -> None:
-        self.launch, self.router, self.journal, self.record = launch, router, journal, record
+        self.launch, self.router, self.journal, self._record = launch, router, journal, record
         self.run = journal.recording.run
         self.cwd = str(launch.cwd)
         self.kill_marker = str(kill_marker(journal.recording.path, self.run.latest.number))
@@ -53,6 +53,11 @@ class CallContext:
         self.stoppable: dict[int, asyncio.Task[Any]] = {}
         self._statuses: list[int | None] = []
         self._schemas: dict[str, Schema] = {}
+
+    def record(self, event: ev.Progress) -> None:
+        self._record(event)
+        if isinstance(event, ev.RequestMade):
+            self.caps.charge(event.usage)
 
     def pause(self, cause: Paused) -> None:
         # Calls that have started are already counted in --max-agents, so they may still retry.
