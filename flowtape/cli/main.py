@@ -27,6 +27,7 @@ COMMANDS = {
     },
     "Look": {
         "ls": "List runs.",
+        "search": "Find a text in all runs.",
         "show": "Show a run, or one of its calls.",
         "watch": "Follow a run that another shell started.",
         "view": "Write a run as one HTML page.",

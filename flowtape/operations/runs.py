@@ -33,6 +33,20 @@ class Filter(Struct, frozen=True, kw_only=True):
     # An empty value asks for runs without that tag.
     tags: dict[str, str] = {}
 
+    def fits(self, entry: Entry) -> bool:
+        if self.statuses and entry.status not in self.statuses:
+            return False
+        if isinstance(entry, Damaged):
+            # Nothing else is known of it.
+            return self == Filter(statuses=self.statuses)
+        return (
+            (self.name is None or self.name.casefold() in entry.name.casefold())
+            and self.backend in (None, entry.backend, *(e.backend for e in entry.answered_by or ()))
+            and (self.since is None or entry.updated_at >= self.since)
+            and (self.is_here is None or self.is_here(entry.cwd))
+            and all(entry.tags.get(key, "") == value for key, value in self.tags.items())
+        )
+
 
 def filter_of(
     context: Context,
@@ -65,24 +79,8 @@ def entry_of(store: Store, run_id: str) -> Entry:
 
 def entries(store: Store, wanted: Filter) -> Iterator[Entry]:
     """Yield the latest first. Each is read on demand, so a short list of a large store is cheap."""
-
-    def fits(entry: Entry) -> bool:
-        if wanted.statuses and entry.status not in wanted.statuses:
-            return False
-        if isinstance(entry, Damaged):
-            # Nothing else is known of it.
-            return wanted == Filter(statuses=wanted.statuses)
-        return (
-            (wanted.name is None or wanted.name.casefold() in entry.name.casefold())
-            and wanted.backend
-            in (None, entry.backend, *(e.backend for e in entry.answered_by or ()))
-            and (wanted.since is None or entry.updated_at >= wanted.since)
-            and (wanted.is_here is None or wanted.is_here(entry.cwd))
-            and all(entry.tags.get(key, "") == value for key, value in wanted.tags.items())
-        )
-
     found = (
         each if isinstance(each, Overview) else Damaged(run_id=run_id, error=str(each))
         for run_id, each in store.overviews()
     )
-    return filter(fits, found)
+    return filter(wanted.fits, found)

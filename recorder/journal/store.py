@@ -46,7 +46,7 @@ class Store:
 
     def ids(self) -> list[str]:
         """Return the ids of all runs, the one written to last first."""
-        return [run_id for run_id, _ in self._by_time_written()]
+        return [run_id for run_id, _ in self.by_time_written()]
 
     def find(self, reference: str, cwd: Path, environment: Mapping[str, str]) -> Path:
         """Return the folder of the run with this id or unique prefix, or of a project's `last`."""
@@ -101,7 +101,7 @@ class Store:
         An import or a backup writes an old run anew. But no run was active after it was written.
         """
         waiting: list[tuple[int, str, Overview | None]] = []
-        for run_id, journal in self._by_time_written():
+        for run_id, journal in self.by_time_written():
             written = journal.st_mtime_ns // 1000 if journal else 0
             while waiting and -waiting[0][0] >= written:
                 yield heapq.heappop(waiting)[1:]
@@ -111,7 +111,8 @@ class Store:
             heapq.heappush(waiting, (-active, run_id, saved))
         yield from (each[1:] for each in sorted(waiting))
 
-    def _by_time_written(self) -> list[tuple[str, os.stat_result | None]]:
+    def by_time_written(self) -> list[tuple[str, os.stat_result | None]]:
+        """Return each run's id and the state of its journal, the one written to last first."""
         journals = [(run_id, self._stat_journal(run_id)) for run_id in self._names()]
         # A folder that never had a journal is not a run.
         runs = (

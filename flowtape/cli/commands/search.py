@@ -1,0 +1,48 @@
+import sys
+from itertools import islice
+
+import click
+
+from flowtape._recorder.context import Context
+from flowtape._recorder.journal.search import Match
+from flowtape.cli.list_options import MOST_LISTED, list_options
+from flowtape.cli.text.terminal import inline, say, show, show_json, table
+from flowtape.operations.runs import Filter
+from flowtape.operations.search import search
+
+
+@click.command("search")
+@click.argument("text")
+@list_options
+def command(
+    context: Context, text: str, wanted: Filter, limit: int | None, everything: bool, as_json: bool
+) -> None:
+    """Find a text in the prompts, results, errors and tool calls of all runs, the latest first.
+
+    TEXT is plain text, and its case does not matter. Exits 1 if nothing is found.
+
+    \b
+      flowtape search 'connection refused' --since 7d
+      flowtape search src/auth.py --here --json
+    """
+    found = search(context.store, text, wanted, lambda problem: say(inline(problem)))
+    listed = list(islice(found, limit or (None if everything or as_json else MOST_LISTED)))
+    if as_json:
+        show_json(listed)
+    elif listed:
+        show(_lines(listed))
+    else:
+        say("Nothing was found." if wanted == Filter() else "Nothing was found in runs that fit.")
+    if not limit and next(found, None):
+        say(f"These are the latest {MOST_LISTED}. --all lists the rest.")
+    sys.exit(0 if listed else 1)
+
+
+def _lines(listed: list[Match]) -> str:
+    places = (
+        [each.run_id, str(each.attempt), str(each.call or "-"), each.field] for each in listed
+    )
+    # The last column needs no padding, and measuring text that is not ASCII is slow.
+    lines = table(("RUN", "ATTEMPT", "CALL", "FIELD"), places, ("ATTEMPT", "CALL")).split("\n")
+    width, texts = max(map(len, lines)), ["TEXT", *(inline(each.excerpt) for each in listed)]
+    return "\n".join(f"{line:<{width}}  {text}" for line, text in zip(lines, texts, strict=True))

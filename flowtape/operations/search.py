@@ -1,0 +1,29 @@
+"""Searches the store's runs. There is no index to go stale: it reads the journals as they are."""
+
+from collections.abc import Callable, Iterator
+
+from flowtape._recorder.errors import InputError
+from flowtape._recorder.journal.files import JOURNAL
+from flowtape._recorder.journal.search import Match, matches_in
+from flowtape._recorder.journal.store import Store
+from flowtape._recorder.needle import Needle
+from flowtape.operations.runs import Filter, entry_of
+
+
+def search(
+    store: Store, text: str, wanted: Filter, unreadable: Callable[[str], object]
+) -> Iterator[Match]:
+    """Yield the matches of the run written to last first. `unreadable` hears of skipped runs."""
+    if not text.strip():
+        raise InputError("Give a text to search for.")
+    needle, runs, is_filtered = Needle(text), str(store.runs), wanted != Filter()
+    for run_id in store.ids():
+        journal = f"{runs}/{run_id}/{JOURNAL}"
+        try:
+            found = matches_in(journal, run_id, needle)
+        except OSError as error:
+            unreadable(f"Cannot read {journal}: {error.strerror}.")
+            continue
+        # Reading run.json takes longer than searching a journal of the usual size.
+        if found and (not is_filtered or wanted.fits(entry_of(store, run_id))):
+            yield from found

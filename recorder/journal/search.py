@@ -1,0 +1,95 @@
+"""Searches a journal without folding it: only the lines that may hold the text are parsed.
+
+So it checks no chain, and finds what a damaged journal still holds.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.reader import LINE_BYTES
+from flowtape._recorder.needle import Needle, lines_with
+
+Field = Literal["prompt", "result", "error", "tool"]
+
+BLOCK_BYTES = 1 << 20
+
+_decode = msgspec.json.Decoder(ev.Event).decode
+
+
+class Match(Struct, frozen=True, gc=False):
+    """`call` is None for the result or the error of the attempt itself."""
+
+    run_id: str
+    attempt: int
+    call: int | None
+    field: Field
+    excerpt: str
+
+
+def matches_in(journal: str, run_id: str, needle: Needle) -> list[Match]:
+    """Return the first match in each prompt, result, error and tool call. It may raise OSError."""
+    # A tool call has two events, and a call's last error is that of its last try.
+    found: dict[Match, None] = {}
+    attempt = 0
+    for line in _likely_lines(journal, needle):
+        try:
+            event = _decode(line)
+            if type(event) is ev.AttemptStarted:
+                attempt = event.number
+            for field, value in _searched(event):
+                if (excerpt := _excerpt(value, needle)) is not None:
+                    call = getattr(event, "call", None)
+                    found[Match(run_id, attempt, call, field, excerpt)] = None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            continue
+    return list(found)
+
+
+def _searched(event: ev.Event) -> Iterator[tuple[Field, Any]]:
+    if isinstance(event, ev.CallMade):
+        yield "prompt", event.prompt
+    elif isinstance(event, ev.ToolUsed):
+        yield "tool", f"{event.name}: {event.summary}" if event.summary else event.name
+    elif isinstance(event, ev.Answered | ev.Returned):
+        yield "result", event.value
+    elif isinstance(event, ev.TryFailed):
+        yield "error", event.output
+    elif isinstance(event, ev.Logged) and event.swallowed:
+        yield "error", event.text
+    if error := getattr(event, "error", None):
+        yield "error", error.message if isinstance(error, ev.Failure) else None
+
+
+def _excerpt(value: Any, needle: Needle) -> str | None:
+    if value is None or value is UNSET:
+        return None
+    if isinstance(value, str):
+        return needle.excerpt(value)
+    # People type JSON with and without spaces.
+    compact = msgspec.json.encode(value).decode()
+    return needle.excerpt(msgspec.json.format(compact, indent=0)) or needle.excerpt(compact)
+
+
+def _likely_lines(journal: str, needle: Needle) -> Iterator[bytes]:
+    """Yield the lines that may match, and those before them that may start an attempt."""
+    # A file object would take longer to make than a journal of the usual size takes to read.
+    fd = os.open(journal, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        # A pipe or a device has no size, so it is not read.
+        left, rest = os.fstat(fd).st_size, b""
+        while left > 0 and (read := os.read(fd, min(left, max(BLOCK_BYTES, len(rest))))):
+            left -= len(read)
+            block, rest = rest + read, b""
+            if left:
+                block, _, rest = block.rpartition(b"\n")
+                rest = rest if len(rest) <= LINE_BYTES else b""
+            if (starts := needle.lines_in(block)) or left:
+                for start in sorted(starts.union(lines_with(b'"attempt"', block))):
+                    yield block[start : block.find(b"\n", start) + 1 or None]
+    finally:
+        os.close(fd)
