@@ -49,12 +49,11 @@ class LiveCall:
         options, settings = call.made.options, context.launch.settings
         self._schema = context.schema(options["schema"]) if "schema" in options else None
         self._backend, self._model = context.router.route(options)
-        self._deadline = Deadline(
-            context.clock,
-            call.number,
-            seconds_of(options.get("timeoutMs")) or settings.timeout,
-            seconds_of(options.get("stallMs")) or settings.idle_timeout,
-        )
+        total = seconds_of(options.get("timeoutMs")) or settings.timeout
+        idle = seconds_of(options.get("stallMs")) or settings.idle_timeout
+        if context.launch.delegation:
+            total, idle = min(total, settings.timeout), min(idle, settings.idle_timeout)
+        self._deadline = Deadline(context.clock, call.number, total, idle)
         self._files: CallFiles | None = None
         if self._backend.tools != "none":
             from flowtape._recorder.engine.files.call import CallFiles
