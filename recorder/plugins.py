@@ -9,6 +9,10 @@ from pathlib import Path
 from flowtape._recorder.project import claude_home
 from flowtape._recorder.reading import object_in
 
+# The name of flowtape's own plugin, marketplace, MCP server and skill; and the plugin's id.
+OWN_NAME = "flowtape"
+OWN_ID = f"{OWN_NAME}@{OWN_NAME}"
+
 
 def installed_plugins(cwd: Path, environment: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
     """Yield each plugin's name and folder: this project's installations first, then the user's."""

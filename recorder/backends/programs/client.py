@@ -104,21 +104,25 @@ class EventParser(ABC):
         self.reporter.record(self.tools[id])
 
 
+def find_client(name: str, package: str, environment: Mapping[str, str], *, needed_by: str) -> str:
+    variable = f"FLOWTAPE_{name.upper()}_BIN"
+    given = environment.get(variable)
+    if program := find_program(given or name, environment):
+        return program
+    raise InputError(
+        f"{variable} is {given!r}, which is not an executable file."
+        if given
+        else f"{needed_by} needs `{name}` on PATH. Install it "
+        f"(npm install -g {package}), or set {variable}."
+    )
+
+
 class Client:
     """An installed coding client."""
 
     def __init__(self, name: str, package: str, environment: Mapping[str, str]) -> None:
-        variable = f"FLOWTAPE_{name.upper()}_BIN"
-        given = environment.get(variable)
-        program = find_program(given or name, environment)
-        if program is None:
-            raise InputError(
-                f"{variable} is {given!r}, which is not an executable file."
-                if given
-                else f"The {name} backend needs `{name}` on PATH. Install it "
-                f"(npm install -g {package}), or set {variable}."
-            )
-        self._program, self._environment = program, environment
+        self._program = find_client(name, package, environment, needed_by=f"The {name} backend")
+        self._environment = environment
         self.launcher = Launcher()
         self.redact = redactor(secrets_in_environment(environment))
         self._package = package
