@@ -20,6 +20,7 @@ COMMANDS = {
         "check": "Find mistakes in scripts without running them.",
         "workflows": "List the workflows that can be run by name.",
         "trust": "Trust a project's settings and saved workflows.",
+        "setup": "Put flowtape inside Claude Code or Codex.",
     },
     "Steer": {
         "stop": "Pause a live run, or stop or retry one call.",
@@ -50,6 +51,8 @@ COMMANDS = {
         "rm": "Remove runs from the store.",
     },
 }
+# The plugin runs this one, and people have no use for it.
+HIDDEN = ("hook",)
 # With a fixed width, click does not import shutil to measure the terminal, so `--help` is faster.
 CONTEXT = {"help_option_names": ["-h", "--help"], "terminal_width": 78}
 RUN_SCRIPTS = ("run", "resume", "replay")
@@ -74,7 +77,7 @@ class LazyGroup(click.Group):
         return [name for section in COMMANDS.values() for name in section]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in (*self.list_commands(ctx), *HIDDEN):
             return None
         module = "import_" if cmd_name == "import" else cmd_name
         command: click.Command = import_module(f"flowtape.cli.commands.{module}").command
