@@ -9,6 +9,7 @@ from msgspec import Struct
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.authored import ChangedFile, Series, authors_of, changed_files
 from flowtape._recorder.journal.history import Version
+from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.workspace.edits import File, stays_inside
 from flowtape._recorder.workspace.merging import Merger, NotKept, Overlap
 from flowtape._recorder.workspace.scratch import Lines
@@ -28,7 +29,13 @@ class Changes(Struct, frozen=True, kw_only=True):
 def changes(
     context: Context, reference: lookup.Reference, call: str | None, attempt: int | None
 ) -> Changes:
-    recording = open_with_last_edits(context, reference)
+    return changes_in(context, open_with_last_edits(context, reference), call, attempt)
+
+
+def changes_in(
+    context: Context, recording: Recording, call: str | None, attempt: int | None
+) -> Changes:
+    """Return the edits as they are recorded, writing nothing to the run."""
     selection = Selection(recording, [] if call is None else [call], attempt)
     # A file is in a second part only if its edits exclude each other.
     parts: defaultdict[int, dict[str, tuple[File | None, File | None]]] = defaultdict(dict)
