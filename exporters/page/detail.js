@@ -1,32 +1,53 @@
-// One call in full, beside the timeline.
+// One call in full, beside the timeline or, on a phone, over it.
 
-const critical = new Set(run.analysis.critical_path)
-const barrierOf = new Map(run.analysis.barriers.flatMap(each => each.waiting.map(call => [call, each])))
-const endOf = call => call.ended_at ?? run.ended_at
+const part = (title, ...content) => keyed(title, element('section', element('h3', title), content))
+const foldedValue = (title, value) => keyed(title, folded(() => title, () => block(value)))
 
-function describeCall(call, close) {
-  const { schema, ...options } = call.options
-  const closer = button('button.quiet', close, '✕')
-  closer.ariaLabel = 'Close'
+/** `detail` is missing while it loads. */
+function describeCall(call, detail, { close, widen }) {
+  const header = element('header', having(element('h2', brief(call.label, 120)), { title: call.label.slice(0, 1000) }),
+    pill(call.state), detail?.dry && pill('dry'),
+    having(button('button.quiet.widen', widen, '↔'), { ariaLabel: 'Switch between wide and narrow' }),
+    having(button('button.quiet', close, '✕'), { ariaLabel: 'Close' }))
+  if (!detail) return [header, nothing('Loading…')]
+  const { error, work, options, schema } = detail
   return [
-    element('header', element('h2', call.label), element(`span.pill.${call.state}`, call.state),
-      call.dry && element('span.pill.dry', 'dry'), closer),
-    element('dl.facts', factsOf(call).filter(([, fact]) => fact)
-      .flatMap(([name, fact]) => [element('dt', name), element('dd', fact)])),
-    call.error && part(`Error · ${call.error.kind}`, element('div.failed', block(call.error.message))),
-    part('Prompt', block(call.prompt)),
-    ...(call.files ? filesOf(call) : []),
-    ['done', 'reused'].includes(call.state) && part('Result', block(asText(call.result))),
-    call.tries.length > 0 && part('Tries', element('ol.tries', call.tries.map((each, index) => describeTry(each, index, call)))),
-    Object.keys(options).length > 0 && folded('Options', options),
-    schema != null && folded('Schema', run.schemas[schema]),
+    header,
+    element('dl.facts', factsOf(call, detail).filter(([, fact]) => fact).map(([name, fact]) => [element('dt', name), element('dd', fact)])),
+    error && part('Error', element('div.failed', block({ text: error.message }), element('p.note', error.kind))),
+    part('Prompt', block(work.prompt)),
+    work.result && part('Result', block(work.result)),
+    contextChart(work.tries),
+    work.tries.length > 0 && part('Tries', element('ol.tries', work.tries.map((each, index) =>
+      describeTry(each, index, Boolean(error) && index === work.tries.length - 1)))),
+    detail.files && filesOf(call, detail.files),
+    work.patch ? describePatch(work.patch) : detail.files?.changed.length > 0 && leftOut('The patch'),
+    call.label.length > 120 && foldedValue('Label', { text: call.label }),
+    options && foldedValue('Options', options),
+    schema && foldedValue('Schema', run.schemas[schema]),
   ]
 }
 
-const part = (title, content) => element('section', element('h3', title), content)
-const folded = (title, value) => element('details', element('summary', title), block(asText(value)))
+function factsOf(call, { cached, check, worktree, place, model_asked: asked = 'the default', models_used: models = [], unchecked, wrote }) {
+  const { started_at: started, origin, usage, why } = call
+  const barrier = attempt.barrierOf.get(call.call), used = models.join(', ')
+  const link = callLink({ attempt: attempt.number, call: call.call }, `#${call.call}`)
+  return [
+    ['Call', dotted([link, call.phase && brief(call.phase), place && own(place), attempt.critical.has(call.call) && 'critical path'])],
+    ['Reused', origin && ['from ', refLink(origin)]],
+    ['Cached', cached && `from call ${cached.call} of ${cached.run_id}`],
+    [started ? 'Why it ran' : 'Not reused', why && [sentence(why.text), why.cause && callLinks([why.cause])]],
+    [check?.decision === 'kept' ? 'Kept' : 'Stale', check && check.message !== why?.text && sentence(check.message)],
+    ['Model', used && used !== asked ? `${used} (asked for ${asked})` : asked],
+    ['Time', started && `queued ${duration(started - call.made_at)} · ran ${duration(timeOf(call))}`],
+    ['Barrier', barrier && `its result waited ${duration(barrier.opened_at - endOf(call))}`],
+    ['Spent', tokensOf(usage) && `${tokens(usage)} tokens · ${usage.priced ? cost(usage) : 'cost unknown'}`],
+    ['Files', unchecked && `${wrote ? 'it may have changed files · ' : ''}files not checked`],
+    ['Worktree', worktree && `${worktree.state}: ${worktree.path}`],
+  ]
+}
 
-function filesOf({ call, files: { read, depends_on: inputs, changed } }) {
+function filesOf({ call }, { read, depends_on: inputs, changed }) {
   const dependencies = inputs.whole_tree ? [`the whole tree, because of ${inputs.whole_tree}`] : [
     ...inputs.declared.map(glob => `${glob} (declared)`),
     ...inputs.searched.map(folder => `everything below ${folder}`),
@@ -38,38 +59,5 @@ function filesOf({ call, files: { read, depends_on: inputs, changed } }) {
     return `${status} ${path}${others.length ? ` (or by call ${others.join(', ')})` : ''}`
   })
   return Object.entries({ Read: read, 'Depends on': dependencies, Changed: edits })
-    .map(([title, lines]) => lines.length > 0 && part(title, block(lines.join('\n'))))
-}
-
-function factsOf(call) {
-  const { started_at: started, reused_from: origin, cached, check, worktree, usage } = call
-  const barrier = barrierOf.get(call.call)
-  const used = call.models_used.join(', '), asked = call.model_asked ?? 'the default'
-  const place = call.line && `${call.script.split('/').at(-1)}:${call.line}`
-  return [
-    ['Call', [`#${call.call}`, call.phase, place, critical.has(call.call) && 'critical path'].filter(Boolean).join(' · ')],
-    ['Reused', origin && `from call ${origin.call} of attempt ${origin.attempt}`],
-    ['Cached', cached && `from call ${cached.call} of ${cached.run_id}`],
-    [check?.decision === 'kept' ? 'Kept' : 'Stale', check?.message],
-    ['Model', used && used !== asked ? `${used} (asked for ${asked})` : asked],
-    ['Time', started && `queued ${duration(started - call.made_at)} · ran ${duration(endOf(call) - started)}`],
-    ['Barrier', barrier && `its result waited ${duration(barrier.opened_at - endOf(call))}`],
-    ['Spent', tokensOf(usage) && `${tokens(usage)} tokens · ${usage.cost_usd === null ? 'cost unknown' : cost(usage)}`],
-    ['Files', !call.files_checked && `${call.wrote ? 'it may have changed files · ' : ''}files not checked`],
-    ['Worktree', worktree && `${worktree.state}: ${worktree.path}`],
-  ]
-}
-
-function describeTry(each, index, call) {
-  const took = each.ended_at === null ? 'not ended' : duration(each.ended_at - each.started_at)
-  const requests = each.requests.length > 0 && count(each.requests.length, 'request')
-  const toldAbove = index === call.tries.length - 1 && call.error
-  return element('li',
-    element('p', element('strong', `Try ${index + 1}`), ' ',
-      element('span.note', [each.backend, took, requests, each.error?.kind].filter(Boolean).join(' · '))),
-    each.error && !toldAbove && element('p.problem', each.error.message),
-    'rejected' in each && folded('Rejected output', each.rejected),
-    each.tools.map(tool => element('p.tool', element('code', tool.name), ` ${tool.summary ?? ''} `,
-      tool.writes && element('span.tag', 'writes'), tool.state !== 'done' && element('span.tag', tool.state))),
-    each.transcript && element('p.note', each.transcript))
+    .map(([title, lines]) => lines.length > 0 && part(title, block({ text: lines.join('\n') })))
 }

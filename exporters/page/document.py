@@ -1,133 +1,91 @@
-"""Puts the page together: a template, its style and scripts, and the run as JSON.
+"""Puts the page together: a template, its style and scripts, and unless it is served, its data.
 
-Text from a run reaches the page in two ways only: escaped by the template, or as JSON that the
+Text from a run reaches the page in two ways only: escaped in its title, or as JSON that the
 scripts turn into text nodes. Should both fail, the page's policy runs no other script and loads
 nothing. The page is made to be passed on, so both ways lead through the redactor.
 """
 
 from base64 import b64encode
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from hashlib import sha256
+from html import escape
 from importlib.resources import files
-from typing import Any
+from string import Template
 
-import jinja2
-import msgspec
-from msgspec.structs import replace
-
-from flowtape._exporters.page.analysis import Analysis
+from flowtape._exporters.page.detail import call_data
+from flowtape._exporters.page.overview import attempt_data, run_data, status_of
+from flowtape._exporters.page.source import Reports, Source
 from flowtape._recorder import VERSION
-from flowtape._recorder.clock import now
-from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.call_files import files_checked
-from flowtape._recorder.journal.call_report import (
-    STATES,
-    CallReport,
-    describe,
-    is_live,
-    redacted_label,
-)
-from flowtape._recorder.journal.findings import Finding
-from flowtape._recorder.journal.model import LABEL_LENGTH, Attempt, Tally
-from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import Spend, Summary, Totals, answered_by, summarise
-from flowtape._recorder.redaction import Redact
+from flowtape._recorder.journal.model import Attempt
 
 # A browser cannot parse much more. In a larger run, each prompt and result gets its share.
 MOST_CONTENT = 128 << 20
+STYLES = ("page.css", "timeline.css", "detail.css")
 # They share one scope, in this order.
-SCRIPTS = ("text.js", "overview.js", "detail.js", "minimap.js", "timeline.js", "main.js")
+SCRIPTS = (
+    "elements.js",
+    "figures.js",
+    "source.js",
+    "address.js",
+    "overview.js",
+    "detail.js",
+    "work.js",
+    "minimap.js",
+    "timeline.js",
+    "main.js",
+)
 
 
-def render(
-    recording: Recording,
-    attempt: Attempt | None,
-    analysis: Analysis,
-    findings: Sequence[Finding],
-    redact: Redact,
-) -> bytes:
-    """Return the page of one attempt, redacted. A run that never began has none."""
-    summary = summarise(recording)
-    live = attempt is not None and is_live(recording, attempt)
-    ended = attempt.ended if attempt else None
-    style, script = _asset("page.css"), "\n".join(map(_asset, SCRIPTS))
-    environment = jinja2.Environment(
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: redact(value) if type(value) is str else value,
+def render(source: Source, shown: Attempt | None, reports: Reports) -> bytes:
+    """Return the page of all attempts, which opens at one. A run that never began has none."""
+    run = source.recording.run
+    title = f"{run.name or run.id} · {status_of(source.recording, shown)} · flowtape"
+    before, after = _markup(source.redact(title), home=None).split(b"<!-- data -->")
+    # Each part is parsed only when it is first needed.
+    parts = (
+        piece
+        for name, data in _parts(source, shown, reports)
+        for piece in (
+            b'<script type="application/json" id="%b">' % name.encode(),
+            source.encode(data),
+            b"</script>\n",
+        )
     )
-    markup = environment.from_string(_asset("page.html")).render(
-        summary=summary,
-        attempt=attempt,
-        status=ended.status if ended else "running" if live else "interrupted",
-        error=ended and ended.error,
-        answerers=[each.name for each in answered_by(attempt)] if attempt else [],
-        files_checked=attempt is None or files_checked(recording.run, attempt),
-        findings=findings,
+    return b"".join((before, *parts, after))
+
+
+def render_served(home: str) -> bytes:
+    return _markup("flowtape", home)
+
+
+def _parts(source: Source, shown: Attempt | None, reports: Reports) -> Iterator[tuple[str, object]]:
+    attempts = source.recording.run.attempts
+    opening = {"opens_at": shown.number if shown else None, "transcripts": source.transcripts}
+    yield "run", run_data(source, reports) | opening
+    most = None
+    if source.recording.size > MOST_CONTENT:
+        calls = sum(not call.origin for attempt in attempts for call in attempt.calls)
+        most = max(MOST_CONTENT // (2 * calls or 1), 1000)
+    for attempt in attempts:
+        yield f"attempt-{attempt.number}", attempt_data(source, attempt, reports)
+        yield f"details-{attempt.number}", [call_data(source, call, most) for call in attempt.calls]
+
+
+def _markup(title: str, home: str | None) -> bytes:
+    style, script = ("\n".join(map(_asset, names)) for names in (STYLES, SCRIPTS))
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)};"
+        " img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    markup = Template(_asset("page.html")).substitute(
+        policy=policy if home is None else f"{policy}; connect-src 'self'",
+        title=escape(title),
+        home="" if home is None else f'<a id="home" href="{escape(home)}">← All runs</a>',
         version=VERSION,
         style=style,
         script=script,
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)};"
-        " img-src data:; base-uri 'none'; form-action 'none'",
     )
-    data = _data(recording, summary, attempt, live, redact) | {"analysis": analysis}
-    # Without a "<", nothing in it can close the element that holds it.
-    json = redact(msgspec.json.encode(data).decode()).encode().replace(b"<", rb"\u003c")
-    # The data is nearly all of the page. Inserting it after templating avoids copying it.
-    before, after = markup.encode().split(b"<!-- data -->")
-    return b"".join((before, json, after))
-
-
-def _data(
-    recording: Recording, summary: Summary, attempt: Attempt | None, live: bool, redact: Redact
-) -> dict[str, Any]:
-    started = attempt.started.at if attempt else summary.started_at
-    return {
-        "states": STATES,
-        "started_at": started,
-        "ended_at": now() if live else attempt.last_at if attempt else started,
-        "dry": attempt.dry if attempt else False,
-        "attempts": len(recording.run.own_attempts),
-        "usage": summary.usage,
-        "by_phase": _spend(summary.spend, lambda each: each.phase),
-        "by_model": _spend(summary.spend, lambda each: each.model),
-        "schemas": recording.run.schemas,
-        "calls": _calls(recording, attempt, redact) if attempt else [],
-        "logs": [(line.at, line.text) for line in attempt.logs] if attempt else [],
-        "args": ev.present(attempt.started.args) if attempt else None,
-        "result": attempt.result if attempt else None,
-    }
-
-
-def _calls(recording: Recording, attempt: Attempt, redact: Redact) -> list[CallReport]:
-    calls = [describe(call, recording) for call in attempt.calls]
-    for index, call in enumerate(attempt.calls):
-        if not call.made.label and len(call.prompt) > LABEL_LENGTH:
-            calls[index] = replace(calls[index], label=redacted_label(call, redact))
-    if recording.size <= MOST_CONTENT or not calls:
-        return calls
-    share = max(MOST_CONTENT // (2 * len(calls)), 1000)
-
-    def fitted(value: Any) -> Any:
-        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        return value if len(text) <= share else f"{text[:share]}… (`flowtape show` has the rest)"
-
-    return [replace(call, prompt=fitted(call.prompt), result=fitted(call.result)) for call in calls]
-
-
-def _spend(spend: list[Spend], name_of: Callable[[Spend], str | None]) -> list[dict[str, Any]]:
-    groups: defaultdict[str | None, tuple[Tally, Tally]] = defaultdict(lambda: (Tally(), Tally()))
-    for each in spend:
-        spent, saved = groups[name_of(each)]
-        (saved if each.reused else spent).add(each.usage)
-    return [
-        {"name": name, "spent": Totals.of(spent), "saved": Totals.of(saved)}
-        for name, (spent, saved) in groups.items()
-        if spent.tokens or saved.tokens or not spent.complete
-    ]
+    return markup.encode()
 
 
 def _asset(name: str) -> str:

@@ -1,74 +1,117 @@
-// Ties the parts together: search, filters, the chosen call, the keyboard and the theme.
+// Keeps the page in step with its address, and with a run that is still going.
 
-const detail = byId('detail'), search = byId('search')
-const chosenStates = new Set()
-let onlyCritical = false
+// Milliseconds between two looks at a served run. One that has ended may yet be resumed.
+const WHILE_LIVE = 1000, AFTERWARDS = 4000
 
-const timeline = new Timeline({ onOpen: openCall, onMove: call => detail.hidden || openCall(call) })
-
-function openCall(call) {
-  detail.replaceChildren(...describeCall(call, closeCall).filter(Boolean))
-  detail.hidden = false
-  detail.scrollTop = 0
+const panel = byId('detail'), search = byId('search')
+const timeline = new Timeline({
+  onOpen: call => choose({ attempt: attempt.number, call }, { step: true }),
+  onMove: call => panel.hidden || choose({ call }),
+})
+const actions = {
+  close: () => (choose({ call: null }, { step: true }), timeline.focus()),
+  widen: () => panel.classList.toggle('wide'),
 }
 
-function closeCall() {
-  detail.hidden = true
-  timeline.focus()
-}
+// The choices that the page now shows, the calls that its search found, and the open call's detail.
+let shown = {}, found = null, detail = null
 
-function reveal(call) {
-  openCall(call)
-  timeline.choose(call)
-  timeline.focus()
-}
-
-const searchable = new Map()
-
-function textOf(call) {
-  if (!searchable.has(call)) {
-    const result = call.result === null ? '' : asText(call.result)
-    const parts = [`#${call.call}`, call.label, call.phase, call.prompt, result, call.error?.message, ...call.models_used]
-    searchable.set(call, parts.join('\n').toLowerCase())
+async function showChoices({ newer }) {
+  const wanted = chosen(), before = shown
+  // An address that gains the number of the attempt on show names nothing new.
+  const isOther = !run || (wanted.attempt !== before.attempt && wanted.attempt !== attempt.number)
+  if (isOther || newer) {
+    const data = await source.data(wanted.attempt, isOther ? null : run.version)
+    newer = !isOther && Boolean(data)
+    if (data) take(data)
   }
-  return searchable.get(call)
+  const changed = (...names) => isOther || names.some(name => wanted[name] !== before[name])
+  if (newer || changed('q')) found = wanted.q.trim() && attempt.number ? new Set(await source.matches(attempt.number, wanted.q)) : null
+  shown = wanted
+  if (newer || changed('sort')) showOverview()
+  if (newer || changed('q', 'only', 'sort')) showCalls({ newer: !changed('q', 'only', 'sort') })
+  if (newer || changed('call') || (shown.call && !detail)) await showCall({ newer: !changed('call') })
 }
 
-function applyFilters() {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean)
-  const shown = timeline.filter(call =>
-    (!chosenStates.size || chosenStates.has(call.state))
-    && (!onlyCritical || critical.has(call.call))
-    && words.every(word => textOf(call).includes(word)))
-  const all = count(run.calls.length, 'call')
-  byId('matches').value = shown === run.calls.length ? all : `${whole(shown)} of ${all}`
-  byId('nothing').hidden = shown > 0
+function showCalls({ newer }) {
+  const only = shown.only.split(',').filter(Boolean), states = only.filter(name => name !== 'critical')
+  const calls = attempt.calls.filter(({ call, state }) => (!states.length || states.includes(state))
+    && (!only.includes('critical') || attempt.critical.has(call)) && (!found || found.has(call)))
+  timeline.show(calls, shown.sort, { newer })
+
+  const chip = (name, title, number) => {
+    const flip = () => choose({ only: (only.includes(name) ? only.filter(each => each !== name) : [...only, name]).join() })
+    const node = button('button.chip', flip, element(`i.dot.${name}`), title, element('span.note', whole(number)))
+    return keyed(name, having(node, { ariaPressed: only.includes(name) }))
+  }
+  const byState = Map.groupBy(attempt.calls, call => call.state), all = count(attempt.calls.length, 'call')
+  renew(byId('filters'),
+    run.states.filter(state => byState.has(state) || only.includes(state)).map(state => chip(state, state, byState.get(state)?.length ?? 0)),
+    chip('critical', 'critical path', attempt.critical.size))
+  renew(byId('matches'), calls.length === attempt.calls.length ? all : `${whole(calls.length)} of ${all}`)
+  byId('nothing').hidden = calls.length > 0
+  for (const column of document.querySelectorAll('[data-sort]')) column.ariaPressed = column.dataset.sort === shown.sort
 }
 
-function chip(kind, name, number, toggle) {
-  const node = button('button.chip', () => ((node.ariaPressed = toggle()), applyFilters()),
-    element(`i.dot.${kind}`), name, element('span.note', whole(number)))
-  node.ariaPressed = false
-  return node
+async function showCall({ newer }) {
+  const call = attempt.calls[shown.call - 1]
+  panel.hidden = !call
+  if (!call) {
+    detail = null
+    if (shown.call) throw Error(`There is no call ${shown.call}: this attempt has ${count(attempt.calls.length, 'call')}.`)
+    return
+  }
+  if (!newer) {
+    detail = null
+    panel.replaceChildren(...describeCall(call, null, actions))
+    revealCall()
+  }
+  // What has ended does not change, and a long transcript is slow to fetch.
+  if (detail?.version !== run.version || call.state === 'running') {
+    const [own, origin] = await Promise.all([{ attempt: attempt.number, call: call.call }, call.origin].map(ref => ref && source.call(ref)))
+    detail = { work: origin?.work, ...own, version: run.version }
+  }
+  renew(panel, describeCall(call, detail, actions))
 }
 
-function showFilters() {
-  const byState = Map.groupBy(run.calls, call => call.state)
-  const flip = state => !chosenStates.delete(state) && Boolean(chosenStates.add(state))
-  byId('filters').append(
-    ...run.states.filter(state => byState.has(state))
-      .map(state => chip(state, state, byState.get(state).length, () => flip(state))),
-    chip('critical', 'critical path', critical.size, () => (onlyCritical = !onlyCritical)))
+function revealCall() {
+  timeline.choose(shown.call)
+  const { top, bottom } = panel.getBoundingClientRect()
+  if (top < 0 || top > innerHeight - 200) panel.closest('.explorer').scrollIntoView({ block: bottom < innerHeight ? 'start' : 'nearest' })
 }
 
-search.addEventListener('input', applyFilters)
+// One update runs at a time, and each reads the address afresh, so a slow answer cannot undo a later choice.
+let updating = Promise.resolve()
+
+function show({ newer = false } = {}) {
+  const tell = error => having(byId('trouble'), { hidden: !error, textContent: error?.message ?? '' })
+  return (updating = updating.then(() => showChoices({ newer })).then(tell, tell))
+}
+
+async function follow() {
+  const began = performance.now()
+  if (!document.hidden) await show({ newer: true })
+  // A large run is looked at less often, so that the server and the page stay free most of the time.
+  setTimeout(follow, Math.max(run?.status === 'running' ? WHILE_LIVE : AFTERWARDS, 4 * (performance.now() - began)))
+}
+
+function showAddress() {
+  search.value = chosen().q
+  return show()
+}
+
+addEventListener('hashchange', showAddress)
+search.addEventListener('input', () => choose({ q: search.value }))
 search.addEventListener('keydown', event => {
   if (event.key === 'Enter' || event.key === 'ArrowDown') event.preventDefault(), timeline.focus()
+})
+byId('columns').addEventListener('click', ({ target: { dataset: { sort } } }) => {
+  if (sort !== undefined) choose({ sort: sort === shown.sort ? '' : sort })
 })
 document.addEventListener('keydown', event => {
   if (event.target === search) return
   if (event.key === '/') event.preventDefault(), search.select(), search.focus()
-  if (event.key === 'Escape' && !detail.hidden) closeCall()
+  if (event.key === 'Escape' && !panel.hidden) actions.close()
 })
 byId('theme').addEventListener('click', () => {
   const { style } = document.documentElement
@@ -76,13 +119,11 @@ byId('theme').addEventListener('click', () => {
   style.colorScheme = isDark ? 'light' : 'dark'
 })
 
-if (run.started_at) {
-  byId('started').textContent = new Date(run.started_at / 1000).toLocaleString('en-US', { dateStyle: 'medium', timeStyle: 'short' })
+await showAddress()
+// An address that names an attempt which is not there still leads to the run, with the reason on top.
+if (!run && chosen().attempt) {
+  const { textContent } = byId('trouble')
+  await choose({ attempt: null, call: null })
+  having(byId('trouble'), { hidden: false, textContent })
 }
-showFigures()
-showFilters()
-applyFilters()
-showSpend('by-phase', 'Phase', run.by_phase)
-showSpend('by-model', 'Model', run.by_model)
-showBarriers(reveal)
-showLogAndResult()
+if (isServed) setTimeout(follow, WHILE_LIVE)

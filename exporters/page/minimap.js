@@ -22,17 +22,17 @@ class Minimap {
   draw(rows) {
     const picture = this.#map.querySelector('svg'), strokes = {}, titles = []
     this.#length = rows.length
-    picture.setAttribute('viewBox', `0 0 ${span / 1000} ${BANDS}`)
+    picture.setAttribute('viewBox', `0 0 ${attempt.span / 1000} ${BANDS}`)
     const stroke = (kind, from, to, index) => {
       const bands = (strokes[kind] ??= []), band = Math.floor((BANDS * (index + 0.5)) / rows.length)
       const [first, last] = bands[band] ?? [from, to]
       bands[band] = [Math.min(first, from), Math.max(last, to)]
     }
-    const outline = ([from, to], band) => `M${(from - run.started_at) / 1000} ${band + 0.5}h${(to - from) / 1000}`
+    const outline = ([from, to], band) => `M${(from - attempt.started_at) / 1000} ${band + 0.5}h${(to - from) / 1000}`
     rows.forEach((row, index) => {
       if (row.calls) return titles.push([row.title ?? 'No phase', index / rows.length])
       stroke('queue', row.made_at, row.started_at ?? endOf(row), index)
-      if (row.started_at || row.reused_from || row.error) stroke(kindOf(row), row.started_at ?? endOf(row), endOf(row), index)
+      if (row.started_at || row.origin || row.state === 'failed') stroke(kindOf(row), row.started_at ?? endOf(row), endOf(row), index)
     })
     for (const path of picture.children) path.setAttribute('d', strokes[path.classList[0]]?.map(outline).join('') ?? '')
     this.#name(titles)
@@ -51,7 +51,7 @@ class Minimap {
       const top = Math.min(Math.max(at, free), 6 / 7)
       if (top < free || top - at > 1 / 7) return []
       free = top + 1 / 7
-      const node = element('span.label', title)
+      const node = element('span.label', brief(title, 32))
       node.style.top = `${100 * top}%`
       return [node]
     }))

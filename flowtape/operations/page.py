@@ -16,20 +16,29 @@ A call's link is the page's address with `#attempt=N&call=M`. `&q=WORDS` fills t
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from flowtape._exporters import usage
 from flowtape._exporters.page.analysis import Analysis, analyse
-from flowtape._exporters.page.document import render
+from flowtape._exporters.page.detail import call_data, matching_calls
+from flowtape._exporters.page.document import render, render_served
+from flowtape._exporters.page.overview import attempt_data, run_data, version_of
+from flowtape._exporters.page.source import Patch, Reports, Source, Why
+from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
-from flowtape._recorder.errors import InputError
+from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import files
-from flowtape._recorder.journal.call_report import describe
-from flowtape._recorder.journal.model import Attempt
+from flowtape._recorder.journal.call_report import is_live
+from flowtape._recorder.journal.model import Attempt, Call, CallRef
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.summary import summarise
 from flowtape._recorder.redaction import redactor_for
+from flowtape._recorder.settings import DRY
+from flowtape._replay.audit.reasons import Decision
 from flowtape._replay.audit.report import audit
 from flowtape.operations import config, lookup
 
@@ -50,20 +59,20 @@ def write_page(
     recording = lookup.open_run(context, run)
     attempt = _attempt(recording, number)
     path = destination(recording, context.path(output or "."))
+    until = now() if attempt and is_live(recording, attempt) else None
     try:
         files.replace(path, whole_page(context, recording, number, transcripts=transcripts))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another with -o.") from None
-    return Page(str(path), analyse(attempt))
+    return Page(str(path), analyse(attempt, until))
 
 
 def whole_page(
     context: Context, recording: Recording, number: int | None = None, *, transcripts: bool = False
 ) -> bytes:
     """Return the page that works offline. It opens at the attempt with this number."""
-    attempt = _attempt(recording, number)
-    redact = redactor_for(context.environment, config.own_settings(context))
-    return render(recording, attempt, analyse(attempt), audit(recording, context).findings, redact)
+    source = _source(context, recording, transcripts)
+    return render(source, _attempt(recording, number), _reports(context, source))
 
 
 def served_page(home: str) -> bytes:
@@ -71,23 +80,84 @@ def served_page(home: str) -> bytes:
 
     It is the same for every run, and has its own Content-Security-Policy in a meta element.
     """
-    return f'<!doctype html><a href="{home}">All runs</a>'.encode()
+    return render_served(home)
 
 
 def served_json(
     context: Context, recording: Recording, name: str, query: Mapping[str, str]
 ) -> bytes:
     """Answer the page's request for `name`, redacted. It only reads. A bad one is an InputError."""
-    attempt = recording.run.attempt(_number(query, "attempt"))
-    redact = redactor_for(context.environment, config.own_settings(context))
-    answer: object
+    number, source = _number(query, "attempt"), _source(context, recording, transcripts=True)
     if name == "data":
-        answer = {"run": {"id": recording.run.id}, "attempt": {"number": attempt.number}}
-    elif name == "call":
-        answer = describe(lookup.find_call(attempt, query.get("call", "")), recording)
-    else:
-        raise InputError(f"A run's page has no {name!r}.")
-    return redact(msgspec.json.encode(answer).decode()).encode()
+        # A live run's times move on even while its journal stands still.
+        if query.get("since") == version_of(recording) and recording.status != "running":
+            return b"null"
+        attempt, reports = _attempt(recording, number), _reports(context, source)
+        shown = attempt_data(source, attempt, reports) if attempt else None
+        return source.encode({"run": run_data(source, reports), "attempt": shown})
+    attempt = recording.run.attempt(number)
+    if name == "call":
+        return source.encode(call_data(source, lookup.find_call(attempt, query.get("call", ""))))
+    if name == "matches":
+        return msgspec.json.encode(matching_calls(source, attempt, query.get("text", "")))
+    raise InputError(f"A run's page has no {name[:40]!r}.")
+
+
+def _source(context: Context, recording: Recording, transcripts: bool) -> Source:
+    all_priced = all(attempt.spent.priced for attempt in recording.run.attempts)
+    # Nothing is asked of a model here, so no backend and no cap has a say in the prices.
+    unspent = {"backend": DRY, "max_cost": "none"}
+    return Source(
+        recording=recording,
+        redact=redactor_for(context.environment, config.own_settings(context)),
+        prices={} if all_priced else config.settings_for(context, unspent).prices,
+        transcripts=transcripts,
+        patch_of=partial(_patch, context, recording),
+    )
+
+
+def _reports(context: Context, source: Source) -> Reports:
+    audited = audit(source.recording, context)
+    reasons = {
+        CallRef(each.attempt, each.call): Why(_reason(source, each), each.cause)
+        for each in audited.calls
+        if each.attempt > 1 and each.decision != "reused"
+    }
+    runs = [summarise(source.recording)]
+    by_phase, by_model = (usage.report(runs, by, source.prices) for by in ("phase", "model"))
+    return Reports(
+        findings=audited.findings,
+        reasons=reasons,
+        waste=[],
+        usage=by_model.total.spent,
+        by_phase=[(row.names["phase"], row.spent, row.saved) for row in by_phase.rows],
+        by_model=[(row.names["model"], row.spent, row.saved) for row in by_model.rows],
+    )
+
+
+def _reason(source: Source, decision: Decision) -> str:
+    """A change is quoted from where it begins, which may be in the middle of a secret."""
+    if decision.cause and decision.reason in ("prompt-changed", "option-changed"):
+        run = source.recording.run
+        calls = map(run.call, (decision.cause, CallRef(decision.attempt, decision.call)))
+        asked = msgspec.json.encode(
+            [(each.prompt, run.options_of(each)) for each in calls]
+        ).decode()
+        if source.redact(asked) != asked:
+            return f"{decision.reason.replace('-', ' ')} (not quoted, as the call holds a secret)"
+    return decision.why
+
+
+def _patch(context: Context, recording: Recording, call: Call) -> Patch:
+    from flowtape.operations.changes import changes_in
+
+    try:
+        found = changes_in(context, recording, str(call.number), call.attempt)
+    except (FlowtapeError, OSError) as error:
+        return Patch("", [f"The patch could not be made: {error}"])
+    # Git writes a binary file in an encoding that the redactor cannot see into.
+    text = re.sub(rb"(?ms)^GIT binary patch$.*?(?=^diff --git |\Z)", b"Binary file\n", found.patch)
+    return Patch(text.decode(errors="replace"), found.warnings)
 
 
 def _number(query: Mapping[str, str], name: str) -> int | None:

@@ -5,19 +5,30 @@ from pathlib import Path
 
 import pytest
 
+import flowtape
 from flowtape._exporters.page import document
-from flowtape._exporters.page.analysis import analyse
+from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.reader import read
-from flowtape.operations.page import destination
+from flowtape.operations.page import destination, served_json, served_page, write_page
+from tests.support.file_agents import Project, sequence
 from tests.support.journals import Journal
 
+SECRET = 'hunter2/Zq81"Lm40xTw97Rd'
 MARKUP = "</script><!-- data --><img src=x>"
 
 
-def embedded(page):
-    return json.loads(re.search('<script type="application/json" id="run">(.*?)</script>', page)[1])
+def embedded(page, name):
+    return json.loads(re.search(f'<script type="application/json" id="{name}">(.*?)<', page)[1])
+
+
+def page_of(run, **options):
+    return Path(write_page(Context.current(), run, None, None, **options).path).read_text()
+
+
+def fetched(folder, name, **query):
+    return json.loads(served_json(Context.current(), read(folder / "journal.jsonl"), name, query))
 
 
 def test_the_page_is_private_whole_and_holds_markup_only_as_text(cli):
@@ -27,9 +38,9 @@ def test_the_page_is_private_whole_and_holds_markup_only_as_text(cli):
     page = path.read_text()
     assert path == cli.project / f"{run_id}.html"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    assert "<img" not in page and page.count("</script>") == 2
+    assert "<img" not in page and page.count("</script>") == 4
     assert "A dry run" in page and "The script failed" in page
-    assert embedded(page)["calls"][0]["prompt"] == MARKUP
+    assert embedded(page, "details-1")[0]["work"]["prompt"] == {"text": MARKUP}
 
 
 def test_audit_findings_and_what_an_import_lacks_are_on_the_page(cli):
@@ -39,7 +50,7 @@ def test_audit_findings_and_what_an_import_lacks_are_on_the_page(cli):
     done = cli("view", "wf_hand", "-o", "out.html", "--json").json
     page = Path(done["path"]).read_text()
     assert done["analysis"]["critical_path"] == [1]
-    assert "<code>swallowed-failure</code>" in page
+    assert "swallowed-failure" in [each["code"] for each in embedded(page, "run")["findings"]]
     assert "Missing from that recording: args." in page
 
 
@@ -59,10 +70,70 @@ def test_the_page_goes_nowhere_that_it_should_not(cli):
 
 
 def test_a_run_too_large_for_a_browser_has_its_long_texts_shortened(cli, monkeypatch):
-    run = cli.run("await agent('x'.repeat(5000)); await agent('short')")
-    recording = read(Path(run["path"], "journal.jsonl"))
-    attempt = recording.run.latest
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    script = cli.script(
+        "await agent('x'.repeat(990) + args + 'x'.repeat(4000)); await agent('short')"
+    )
+    run = flowtape.run(script, SECRET, backend="dry")
     monkeypatch.setattr(document, "MOST_CONTENT", 4000)
-    page = document.render(recording, attempt, analyse(attempt), [], str)
-    long, short = (call["prompt"] for call in embedded(page.decode())["calls"])
-    assert long.startswith("x" * 1000 + "…") and short == "short"
+    long, short = (each["work"]["prompt"]["text"] for each in embedded(page_of(run), "details-1"))
+    assert long.startswith("x" * 990 + "[hidden]xx…") and short == "short"
+
+
+def test_transcripts_come_only_when_asked_for_and_are_redacted(cli, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    journal = Journal()
+    journal.answer(journal.call("look", transcript="t.jsonl"))
+    folder = journal.end().save(cli)
+    blocks = [
+        {"type": "tool_use", "name": "Bash", "input": {"command": f"login {SECRET}"}},
+        {"type": "tool_result", "content": f"def source_code(): {SECRET}"},
+    ]
+    (folder / "t.jsonl").write_text(json.dumps({"type": "user", "message": {"content": blocks}}))
+
+    assert "source_code" not in page_of(folder)
+    page = Path(cli("view", folder, "--transcripts", env={"MY_TOKEN": SECRET}).stdout.strip())
+    (detail,) = embedded(page.read_text(), "details-1")
+    tool, output = detail["work"]["tries"][0]["turns"]
+    assert (tool["name"], json.loads(tool["text"])) == ("Bash", {"command": "login [hidden]"})
+    assert output["text"] == "def source_code(): [hidden]"
+    assert fetched(folder, "call", call="1") == detail
+    assert fetched(folder, "matches", text="SOURCE_CODE bash") == [1]
+    assert fetched(folder, "matches", text="hunter2") == []
+
+
+def test_a_patch_comes_only_when_asked_for_and_is_the_commands(cli):
+    project = Project(cli, ["a"])
+    project.run(sequence("edit a"))
+    assert "diff --git a/a" not in page_of(project.path)
+    (detail,) = embedded(page_of(project.path, transcripts=True), "details-1")
+    assert detail["work"]["patch"]["text"] == flowtape.changes(project.path, "1").patch.decode()
+
+
+def test_no_part_of_a_secret_is_quoted_as_a_change_or_a_label(cli):
+    old, new = (f"sk-ant-api03-{'a' * 40}{end * 30}" for end in "XY")
+    script = "for (const key of args) await agent('Sign in. '.repeat(9) + key)"
+    run = flowtape.run(cli.script(script), [old, new + "Y"], backend="dry")
+    flowtape.resume(run, args=[new, new + "Z"])
+    page = page_of(run)
+    assert embedded(page, "attempt-2")["calls"][0]["why"]["text"].startswith("prompt changed")
+    assert "XXXX" not in page and "YYYY" not in page
+
+
+def test_a_served_page_is_given_prompts_only_with_their_call(cli):
+    journal = Journal()
+    journal.answer(journal.call("first"))
+    folder = journal.end().save(cli)
+    data = fetched(folder, "data")
+    assert data["attempt"]["calls"][0]["label"] == "first" and "Do it" not in json.dumps(data)
+    assert fetched(folder, "call", attempt="1", call="1")["work"]["prompt"] == {"text": "Do it"}
+    assert fetched(folder, "data", since=data["run"]["version"]) is None
+    for name, query in (
+        ("data", {"attempt": "2"}),
+        ("data", {"attempt": "x"}),
+        ("call", {}),
+        ("x", {}),
+    ):
+        with pytest.raises(InputError):
+            fetched(folder, name, **query)
+    assert b"connect-src" in served_page("../") and "connect-src" not in page_of(folder)

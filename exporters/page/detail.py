@@ -1,0 +1,125 @@
+"""The page's data for one call: what it was asked, what its agent did, and what came of it.
+
+A reused call has no `work` of its own. The page shows that of the call that it came from.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from flowtape._exporters.page.source import Json, Source, Text
+from flowtape._recorder.backends.programs.transcripts import Turn, read_transcript
+from flowtape._recorder.journal.call_report import TryReport, describe
+from flowtape._recorder.journal.model import Attempt, Call
+
+
+def call_data(source: Source, call: Call, most: int | None = None) -> Json:
+    """`most` is the number of characters after which the prompt and the result are cut."""
+    report = describe(call, source.recording)
+    options = {name: value for name, value in report.options.items() if name != "schema"}
+    data: Json = {
+        "dry": report.dry,
+        "place": report.line and f"{report.script.rpartition('/')[2]}:{report.line}",
+        "options": options and source.text(options),
+        "schema": report.options.get("schema"),
+        "model_asked": report.model_asked,
+        "models_used": report.models_used,
+        "cached": report.cached,
+        "wrote": report.wrote,
+        "unchecked": not report.files_checked,
+        "files": report.files,
+        "check": report.check,
+        "worktree": report.worktree,
+        "error": report.error,
+    }
+    if not call.origin:
+        has_patch = source.transcripts and report.files and report.files.changed
+        # Tries that go on with one conversation may share its transcript.
+        last = {each.transcript: each for each in report.tries}
+        data["work"] = {
+            "prompt": _cut(source, Text(report.prompt), most),
+            "result": _cut(source, source.text(report.result), most) if call.is_origin else None,
+            "tries": [_try(source, each, last[each.transcript] is each) for each in report.tries],
+            "patch": source.patch_of(call) if has_patch and source.patch_of else None,
+        }
+    return {name: value for name, value in data.items() if value}
+
+
+def matching_calls(source: Source, attempt: Attempt, text: str) -> list[int]:
+    """Return the calls that have all of these words. An offline page does the same in source.js."""
+    words = text.lower().split()
+
+    def has_words(text: str) -> bool:
+        lowered = text.lower()
+        return all(word in lowered for word in words)
+
+    texts = ((call, "\n".join(filter(None, _searched(source, call)))) for call in attempt.calls)
+    # Redacting is slow, so only what would match is redacted.
+    return [
+        call.number for call, each in texts if has_words(each) and has_words(source.redact(each))
+    ]
+
+
+def _searched(source: Source, call: Call) -> Iterator[str | None]:
+    report = describe(call, source.recording)
+    yield from (f"#{call.number}", report.label, report.phase, report.prompt, *report.models_used)
+    yield source.text(report.result).text if (call.origin or call).is_origin else None
+    yield report.error.message if report.error else None
+    yield from (each.path for each in report.files.changed) if report.files else ()
+    for try_ in report.tries:
+        yield try_.error.message if try_.error else None
+        yield from (f"{tool.name} {tool.summary or ''}" for tool in try_.tools)
+        yield from (f"{turn['name']} {turn['text']}" for turn in _turns(source, try_) or ())
+
+
+def _cut(source: Source, value: Text, most: int | None) -> Text:
+    if most is None or len(value.text) <= most:
+        return value
+    # The cut may split a secret.
+    return replace(
+        value, text=f"{source.redact(value.text)[:most]}… (`flowtape show` has the rest)"
+    )
+
+
+def _try(source: Source, try_: TryReport, with_turns: bool) -> Json:
+    data = {
+        "backend": try_.backend,
+        "started_at": try_.started_at,
+        "ended_at": try_.ended_at,
+        "requests": [
+            (
+                usage.input_tokens,
+                usage.cache_read_tokens,
+                usage.output_tokens,
+                usage.cost_usd,
+                total,
+            )
+            for usage, total in ((source.priced(each), each.aggregated) for each in try_.requests)
+        ],
+        "tools": [(each.name, each.summary, each.state, each.writes) for each in try_.tools],
+        "error": try_.error,
+        "rejected": None if try_.rejected is UNSET else source.text(try_.rejected),
+        "transcript": try_.transcript if with_turns else None,
+        "turns": _turns(source, try_) if with_turns else None,
+    }
+    return {name: value for name, value in data.items() if value is not None}
+
+
+def _turns(source: Source, try_: TryReport) -> list[Json] | None:
+    if not (source.transcripts and try_.transcript):
+        return None
+    transcript = read_transcript(source.recording.path, try_.transcript)
+    return [_turn(source, each) for each in transcript.turns] if transcript else None
+
+
+def _turn(source: Source, turn: Turn) -> Json:
+    """A tool's turn is its name and its input as JSON, or else a command line."""
+    name, _, given = turn.text.partition(" ")
+    if turn.role == "tool" and given.startswith("{"):
+        with suppress(msgspec.DecodeError, RecursionError):
+            text = source.redact(msgspec.json.format(given))
+            return {"role": turn.role, "name": name, "text": text, "json": True}
+    return {"role": turn.role, "name": "", "text": source.redact(turn.text)}

@@ -1,0 +1,82 @@
+"""What a page is made from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.findings import Finding
+from flowtape._recorder.journal.model import Call, CallRef, Tally
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.redaction import Redact
+from flowtape._recorder.settings import Price
+
+Json = dict[str, Any]
+
+
+class Patch(Struct, frozen=True):
+    text: str
+    warnings: list[str]
+
+
+class Why(Struct, frozen=True, gc=False):
+    """Why a call of a later attempt was not reused, and the call that this is about."""
+
+    text: str
+    cause: CallRef | None
+
+
+class Reports(Struct, frozen=True):
+    """What `audit` and `usage` say of the run. The page shows theirs, so that the two agree."""
+
+    findings: Sequence[Finding]
+    reasons: Mapping[CallRef, Why]
+    waste: Sequence[object]
+    usage: Tally
+    # Each name with what it spent and what reuse saved it, costliest first.
+    by_phase: Sequence[tuple[str | None, Tally, Tally]]
+    by_model: Sequence[tuple[str | None, Tally, Tally]]
+
+
+class Text(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A value, written out here because JavaScript would round long numbers and reorder keys."""
+
+    text: str
+    json: bool = False
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    recording: Recording
+    redact: Redact
+    # The user's own, for requests that had no price when they were made.
+    prices: Mapping[str, Price] = {}
+    # Whether to show what agents did, which holds source code.
+    transcripts: bool = False
+    patch_of: Callable[[Call], Patch] | None = None
+
+    def encode(self, data: object) -> bytes:
+        """Return JSON that is redacted, and has no "<" to close an element that holds it."""
+        return self.redact(msgspec.json.encode(data).decode()).encode().replace(b"<", rb"\u003c")
+
+    def text(self, value: Any) -> Text:
+        if isinstance(value, str):
+            return Text(value)
+        # Once this is quoted again, a secret in it may no longer be known.
+        return Text(self.redact(msgspec.json.format(msgspec.json.encode(value)).decode()), True)
+
+    def priced(self, request: ev.RequestMade) -> ev.Usage:
+        """Return a request's usage, at a price that the user has set since if it had none."""
+        if request.usage.cost_usd is not None or not self.prices:
+            return request.usage
+        from flowtape._recorder.prices import cost
+
+        # Without a provider no list price applies.
+        return replace(request.usage, cost_usd=cost(replace(request, provider=""), self.prices))
+
+    def usage(self, call: Call) -> Tally:
+        if (recorded := call.usage).priced:
+            return recorded
+        return replace(Tally.of(map(self.priced, call.requests)), complete=recorded.complete)
