@@ -11,7 +11,6 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from flowtape._exporters.page.source import Json, Source, Text
-from flowtape._recorder.backends.programs.transcripts import Turn, read_transcript
 from flowtape._recorder.journal.call_report import TryReport, describe
 from flowtape._recorder.journal.model import Attempt, Call
 
@@ -43,7 +42,7 @@ def call_data(source: Source, call: Call, most: int | None = None) -> Json:
             "prompt": _cut(source, Text(report.prompt), most),
             "result": _cut(source, source.text(report.result), most) if call.is_origin else None,
             "tries": [_try(source, each, last[each.transcript] is each) for each in report.tries],
-            "patch": source.patch_of(call) if has_patch and source.patch_of else None,
+            "patch": source.patch_of(call) if has_patch else None,
         }
     return {name: value for name, value in data.items() if value}
 
@@ -111,15 +110,15 @@ def _try(source: Source, try_: TryReport, with_turns: bool) -> Json:
 def _turns(source: Source, try_: TryReport) -> list[Json] | None:
     if not (source.transcripts and try_.transcript):
         return None
-    transcript = read_transcript(source.recording.path, try_.transcript)
-    return [_turn(source, each) for each in transcript.turns] if transcript else None
+    turns = source.turns_of(try_.transcript)
+    return None if turns is None else [_turn(source, role, text) for role, text in turns]
 
 
-def _turn(source: Source, turn: Turn) -> Json:
+def _turn(source: Source, role: str, text: str) -> Json:
     """A tool's turn is its name and its input as JSON, or else a command line."""
-    name, _, given = turn.text.partition(" ")
-    if turn.role == "tool" and given.startswith("{"):
+    name, _, given = text.partition(" ")
+    if role == "tool" and given.startswith("{"):
         with suppress(msgspec.DecodeError, RecursionError):
             text = source.redact(msgspec.json.format(given))
-            return {"role": turn.role, "name": name, "text": text, "json": True}
-    return {"role": turn.role, "name": "", "text": source.redact(turn.text)}
+            return {"role": role, "name": name, "text": text, "json": True}
+    return {"role": role, "name": "", "text": source.redact(text)}

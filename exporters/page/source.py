@@ -52,10 +52,12 @@ class Source(Struct, frozen=True, kw_only=True):
     recording: Recording
     redact: Redact
     # The user's own, for requests that had no price when they were made.
-    prices: Mapping[str, Price] = {}
+    prices: Mapping[str, Price]
     # Whether to show what agents did, which holds source code.
-    transcripts: bool = False
-    patch_of: Callable[[Call], Patch] | None = None
+    transcripts: bool
+    patch_of: Callable[[Call], Patch]
+    # The role and the text of each turn of the transcript of this name. None if it is missing.
+    turns_of: Callable[[str], list[tuple[str, str]] | None]
 
     def encode(self, data: object) -> bytes:
         """Return JSON that is redacted, and has no "<" to close an element that holds it."""

@@ -28,6 +28,7 @@ from flowtape._exporters.page.detail import call_data, matching_calls
 from flowtape._exporters.page.document import render, render_served
 from flowtape._exporters.page.overview import attempt_data, run_data, version_of
 from flowtape._exporters.page.source import Patch, Reports, Source, Why
+from flowtape._recorder.backends.programs.transcripts import read_transcript
 from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
@@ -113,6 +114,7 @@ def _source(context: Context, recording: Recording, transcripts: bool) -> Source
         prices={} if all_priced else config.settings_for(context, unspent).prices,
         transcripts=transcripts,
         patch_of=partial(_patch, context, recording),
+        turns_of=partial(_turns, recording),
     )
 
 
@@ -146,6 +148,11 @@ def _reason(source: Source, decision: Decision) -> str:
         if source.redact(asked) != asked:
             return f"{decision.reason.replace('-', ' ')} (not quoted, as the call holds a secret)"
     return decision.why
+
+
+def _turns(recording: Recording, name: str) -> list[tuple[str, str]] | None:
+    transcript = read_transcript(recording.path, name)
+    return [(turn.role, turn.text) for turn in transcript.turns] if transcript else None
 
 
 def _patch(context: Context, recording: Recording, call: Call) -> Patch:
