@@ -185,11 +185,11 @@ def answer(run: Reference, call: int | str, value: Any) -> Steered:
 
 
 def audit(run: Reference, *, head: str | None = None) -> Audit:
-    """Check a run's hash chain and keys, and say why each call was reused or ran live."""
-    from flowtape._replay.audit.report import audit
+    """Check a run's hash chain and keys, say why each call ran, and find wasted money."""
+    from flowtape.operations.audit import audit_with_prices
 
     context = Context.current()
-    return audit(lookup.open_run(context, run, damaged=True), context, head)
+    return audit_with_prices(context, lookup.open_run(context, run, damaged=True), head)
 
 
 def load(run: Reference) -> Run:

@@ -4,7 +4,7 @@ An error means that the record cannot be trusted. A run that failed, crashed or 
 says so truly, is ok. An audit executes no script of flowtape's own, and writes nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 
@@ -19,8 +19,10 @@ from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run, Status
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Totals
 from flowtape._recorder.reading import JSON_BYTES, read_file
+from flowtape._recorder.settings import Price
 from flowtape._replay.audit.problems import about, may_hide_resumes, problems
 from flowtape._replay.audit.reasons import Decision, explain
+from flowtape._replay.audit.waste import Waste, waste
 
 SEVERITIES = ("error", "warning", "info")
 
@@ -34,7 +36,7 @@ class KeyCounts(Struct):
 
 
 class Audit(Struct, frozen=True, kw_only=True):
-    """`calls` has every call of every attempt. Findings come gravest first."""
+    """`calls` has every call of every attempt. Findings come gravest first, waste largest."""
 
     run_id: str
     name: str
@@ -48,6 +50,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     paid_twice: int | None
     paid_twice_usage: Totals
     findings: list[Finding]
+    waste: list[Waste]
     calls: list[Decision]
 
 
@@ -58,8 +61,16 @@ class _SavedHead(Struct):
     journal_bytes: int
 
 
-def audit(recording: Recording, context: Context, head: str | None = None) -> Audit:
-    """Audit a run. `head` is its last hash as it was kept somewhere else."""
+def audit(
+    recording: Recording,
+    context: Context,
+    head: str | None = None,
+    prices: Mapping[str, Price] | None = None,
+) -> Audit:
+    """Audit a run.
+
+    `head` is its last hash as it was kept somewhere else. `prices` are for requests that had none.
+    """
     run, keys = recording.run, KeyCounts()
     decisions = list(explain(run))
     findings = [
@@ -84,6 +95,7 @@ def audit(recording: Recording, context: Context, head: str | None = None) -> Au
         paid_twice=None if may_hide_resumes(run) else len(twice),
         paid_twice_usage=Totals.of(Tally.of(call.usage for call in twice)),
         findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+        waste=waste(run, prices),
         calls=calls,
     )
 

@@ -5,14 +5,18 @@ from itertools import groupby
 import click
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal.model import Run
+from flowtape._recorder.journal.model import Run, Tally
 from flowtape._recorder.journal.summary import count_calls
-from flowtape._replay.audit.report import Audit, audit
+from flowtape._replay.audit.problems import MOST_NAMED
+from flowtape._replay.audit.report import Audit
+from flowtape._replay.audit.waste import Waste
+from flowtape._replay.compare.changes import clip
 from flowtape.cli.options import json_option, run_argument
 from flowtape.cli.text import figures
 from flowtape.cli.text.decisions import decision_lines
 from flowtape.cli.text.terminal import inline, one_line, show, show_json
 from flowtape.operations import lookup
+from flowtape.operations.audit import audit_with_prices
 
 MOST_EXPLAINED = 10
 
@@ -26,15 +30,15 @@ MOST_EXPLAINED = 10
 def command(context: Context, run: str, head: str | None, every_call: bool, as_json: bool) -> None:
     """Check a run's hash chain and keys, and say why each call was reused or ran live.
 
-    It exits with 1 if the record cannot be trusted. Warnings, such as work that was paid for
-    twice, leave the exit code at 0.
+    It also lists wasted money, largest first. It exits with 1 if the record cannot be trusted.
+    Waste and warnings, such as work that was paid for twice, leave the exit code at 0.
 
     \b
       flowtape audit last
       flowtape audit wf_3f9 --head "$(cat head.txt)"
     """
     recording = lookup.open_run(context, run, damaged=True)
-    report = audit(recording, context, head)
+    report = audit_with_prices(context, recording, head)
     if as_json:
         show_json(report)
     else:
@@ -63,3 +67,18 @@ def _lines(report: Audit, run: Run, every_call: bool) -> Iterator[str]:
             yield from decision_lines(live, MOST_EXPLAINED)
     for finding in report.findings:
         yield f"{finding.severity} {one_line(finding.code)}: {' '.join(finding.message.split())}"
+    for each in report.waste:
+        yield _waste_line(each, run)
+
+
+def _waste_line(waste: Waste, run: Run) -> str:
+    amount = figures.count(waste.tokens, "token")
+    if waste.cost_usd is not None:
+        amount = figures.cost(Tally(priced_usd=waste.cost_usd))
+    named = [
+        f"call {ref.call} ({clip(one_line(run.call(ref).label), 40)})"
+        + (f" of attempt {ref.attempt}" if run.attempts[1:] else "")
+        for ref in waste.calls[:MOST_NAMED]
+    ]
+    more = f", and {len(waste.calls) - MOST_NAMED:,} more" if waste.calls[MOST_NAMED:] else ""
+    return f"waste {waste.code}, {amount}: {waste.message} See {', '.join(named)}{more}."

@@ -52,6 +52,9 @@ def test_every_key_matches_and_the_replay_and_the_totals_are_the_clients(name, m
     is_flat = expected["reference_version"] < "2.1.305"
     assert report.keys.schemes == ["flat" if is_flat else "branching"]
     assert report.paid_twice == expected["paid_twice"]
+    assert [each.code for each in report.waste] == ["schema-retry"] * (
+        name in ("schema", "failure")
+    )
 
     true = expected["true_tokens"]
     if name in UNDERCOUNTED:
