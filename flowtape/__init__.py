@@ -22,7 +22,7 @@ _HOMES = {
     "flowtape.api": (
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
-        " changes apply undo checkout"
+        " changes apply undo checkout search"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
@@ -30,6 +30,7 @@ _HOMES = {
     "flowtape._recorder.errors": ("FlowtapeError InputError ScriptError JournalError"),
     "flowtape._recorder.reuse.question": ("FilesChanged"),
     "flowtape._recorder.journal.summary": ("Overview"),
+    "flowtape._recorder.journal.search": ("Match"),
     "flowtape._replay.replayer": ("Replay"),
     "flowtape._replay.compare.divergence": ("Divergence"),
     "flowtape._replay.compare.diff": ("Diff"),
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from flowtape._recorder.backends.function import Function, Reply
     from flowtape._recorder.errors import FlowtapeError, InputError, JournalError, ScriptError
     from flowtape._recorder.journal.authored import ChangedFile
+    from flowtape._recorder.journal.search import Match
     from flowtape._recorder.journal.summary import Overview
     from flowtape._recorder.reuse.question import FilesChanged
     from flowtape._recorder.script.python.primitives import (
@@ -94,6 +96,7 @@ if TYPE_CHECKING:
         resume_async,
         run,
         run_async,
+        search,
         stop,
         trust,
         undo,
@@ -148,6 +151,7 @@ __all__ = [
     "Imported",
     "InputError",
     "JournalError",
+    "Match",
     "NotInWorkflow",
     "Overview",
     "Page",
@@ -189,6 +193,7 @@ __all__ = [
     "resume_async",
     "run",
     "run_async",
+    "search",
     "stop",
     "trust",
     "undo",

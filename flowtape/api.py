@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from flowtape._recorder.backends.contract import Task
     from flowtape._recorder.backends.function import Function
     from flowtape._recorder.journal.recording import Recording
+    from flowtape._recorder.journal.search import Match
     from flowtape._replay.audit.report import Audit
     from flowtape._replay.compare.diff import Diff
     from flowtape._replay.replayer import Replay
@@ -258,9 +259,31 @@ def list_runs(
     context = Context.current()
     statuses = [status] if isinstance(status, str) else status
     wanted = runs.filter_of(context, statuses, name, backend, _time(since), here, tags)
-    if limit is not None and limit < 1:
-        raise InputError(f"limit must be at least 1, not {limit}.")
-    return list(islice(runs.entries(context.store, wanted), limit))
+    return list(islice(runs.entries(context.store, wanted), _limit(limit)))
+
+
+def search(
+    text: str,
+    *,
+    status: str | Sequence[str] = (),
+    name: str | None = None,
+    backend: str | None = None,
+    since: str | datetime | None = None,
+    here: bool = False,
+    tags: Tags | None = None,
+    limit: int | None = None,
+) -> list[Match]:
+    """Find a text in prompts, results, errors and tool calls. An unreadable run is a warning."""
+    from warnings import warn
+
+    from flowtape._recorder.needle import Needle
+    from flowtape.operations import runs
+    from flowtape.operations.search import search
+
+    context = Context.current()
+    statuses = [status] if isinstance(status, str) else status
+    wanted = runs.filter_of(context, statuses, name, backend, _time(since), here, tags)
+    return list(islice(search(context.store, Needle(text), wanted, warn), _limit(limit)))
 
 
 def usage(*runs: Reference, by: str = "workflow", since: str | datetime | None = None) -> Usage:
@@ -344,6 +367,12 @@ async def _attempt(start: Start, options: RunOptions, detach: bool) -> Recording
 def _plain(reference: Reference) -> str | Path:
     """A Run holds its whole recording, which is nothing to send to another process."""
     return reference if isinstance(reference, str) else Path(reference)
+
+
+def _limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 1:
+        raise InputError(f"limit must be at least 1, not {limit}.")
+    return limit
 
 
 def _time(since: str | datetime | None, zone: tzinfo | None = None) -> int | None:

@@ -5,12 +5,14 @@ JSON, many times faster, and may name a line in vain.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from unicodedata import normalize
 
 import msgspec
 
+from flowtape._recorder.errors import InputError
+from flowtape._recorder.redaction import HIDDEN
 from flowtape._recorder.values import well_formed
 
 # Characters of an excerpt on each side of the match.
@@ -28,7 +30,12 @@ _OTHER_FORMS = {"i": "İı", "σ": "ς", "ß": "ẞ"}
 
 
 class Needle:
-    def __init__(self, text: str) -> None:
+    """`redact` is applied before an excerpt is cut, since a part of a secret cannot be told."""
+
+    def __init__(self, text: str, redact: Callable[[str], str] | None = None) -> None:
+        if not text.strip():
+            raise InputError("Give a text to search for.")
+        self._redact = redact
         self._folded = _fold(normalize("NFC", well_formed(text)))
         anchor = _anchor_of(self._folded)
         forms = {form for letter in anchor for form in _forms(letter)}
@@ -71,6 +78,8 @@ class Needle:
         """Return the first match with the text around it, on one line."""
         if not (parts := self.split(text)):
             return None
+        if self._redact and not (parts := self.split(self._redact("".join(parts)))):
+            return HIDDEN
         before, found, after = parts
         line = " ".join(f"{before[-BEFORE:]}{found}{after[:AFTER]}".split())
         return "…" * (len(before) > BEFORE) + line + "…" * (len(after) > AFTER)

@@ -72,12 +72,9 @@ def _parts(source: Source, shown: Attempt | None, reports: Reports) -> Iterator[
 
 
 def _markup(title: str, home: str | None) -> bytes:
-    style, script = ("\n".join(map(_asset, names)) for names in (STYLES, SCRIPTS))
-    policy = (
-        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)};"
-        " img-src data:; base-uri 'none'; form-action 'none'"
-    )
-    markup = Template(_asset("page.html")).substitute(
+    style, script = ("\n".join(map(asset, names)) for names in (STYLES, SCRIPTS))
+    policy = policy_for(style, script)
+    markup = Template(asset("page.html")).substitute(
         policy=policy if home is None else f"{policy}; connect-src 'self'",
         title=escape(title),
         home="" if home is None else f'<a id="home" href="{escape(home)}">← All runs</a>',
@@ -88,7 +85,15 @@ def _markup(title: str, home: str | None) -> bytes:
     return markup.encode()
 
 
-def _asset(name: str) -> str:
+def policy_for(style: str, script: str) -> str:
+    """Return a Content-Security-Policy that allows these two, and loads nothing."""
+    return (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)};"
+        " img-src data:; base-uri 'none'; form-action 'none'"
+    )
+
+
+def asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 

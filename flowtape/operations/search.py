@@ -1,8 +1,7 @@
 """Searches the store's runs. There is no index to go stale: it reads the journals as they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.files import JOURNAL
 from flowtape._recorder.journal.search import Match, matches_in
 from flowtape._recorder.journal.store import Store
@@ -11,13 +10,16 @@ from flowtape.operations.runs import Filter, entry_of
 
 
 def search(
-    store: Store, text: str, wanted: Filter, unreadable: Callable[[str], object]
+    store: Store,
+    needle: Needle,
+    wanted: Filter,
+    unreadable: Callable[[str], object],
+    *,
+    among: Iterable[str] | None = None,
 ) -> Iterator[Match]:
     """Yield the matches of the run written to last first. `unreadable` hears of skipped runs."""
-    if not text.strip():
-        raise InputError("Give a text to search for.")
-    needle, runs, is_filtered = Needle(text), str(store.runs), wanted != Filter()
-    for run_id in store.ids():
+    runs, is_filtered = str(store.runs), wanted != Filter()
+    for run_id in store.ids() if among is None else among:
         journal = f"{runs}/{run_id}/{JOURNAL}"
         try:
             found = matches_in(journal, run_id, needle)

@@ -5,6 +5,7 @@ import click
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.search import Match
+from flowtape._recorder.needle import Needle
 from flowtape.cli.list_options import MOST_LISTED, list_options
 from flowtape.cli.text.terminal import inline, say, show, show_json, table
 from flowtape.operations.runs import Filter
@@ -25,7 +26,7 @@ def command(
       flowtape search 'connection refused' --since 7d
       flowtape search src/auth.py --here --json
     """
-    found = search(context.store, text, wanted, lambda problem: say(inline(problem)))
+    found = search(context.store, Needle(text), wanted, lambda problem: say(inline(problem)))
     listed = list(islice(found, limit or (None if everything or as_json else MOST_LISTED)))
     if as_json:
         show_json(listed)
