@@ -15,6 +15,7 @@ from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal.history import Version
 from flowtape._recorder.journal.model import Call, CallRef
 from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.files import FileRule, Writes
 from flowtape._recorder.reuse.question import Question, listed
 from flowtape._recorder.reuse.rule import Want
@@ -69,10 +70,24 @@ class FileCheck:
             )
             if not self._launch.plan:
                 raise Paused("trust", self.refusal)
+        if (paths := [*writes.restore, *writes.revert]) and self._had_wider_grants():
+            self.refusal = (
+                f"The resume would write to {listed(paths)}, which agents edited with permissions"
+                " that a model's runs do not have. The user can resume it from a shell."
+            )
+            if not self._launch.plan:
+                raise Paused("trust", self.refusal)
         await self._write(writes.restore, "restored")
         await self._write(writes.revert, "reverted")
         for result in writes.worktrees:
             await self._restore_worktree(result)
+
+    def _had_wider_grants(self) -> bool:
+        """A model answers `changed` itself, and must not come by a recording's grants that way."""
+        earlier = (each.started.settings for each in self._run.attempts[:-1])
+        return bool(self._launch.delegation) and any(
+            grants_more(settings, self._launch.settings) for settings in earlier
+        )
 
     def _from_elsewhere(self, paths: list[str]) -> list[str]:
         if self._launch.trusts_recording:
