@@ -224,6 +224,8 @@ class Scheduler:
                 self._people.pause_if_waiting()
             if context.paused and not self._running:
                 break
+            if context.launch.only_counts and not self._running:
+                self._timers.skip()
             self._wake.clear()
             await self._wake.wait()
         # Calls that are about to end can share this step's sync, so let them take their turn.

@@ -38,8 +38,16 @@ class Timers:
         moment = self.clock.now()
         extra = max(0.0, moment + seconds - max(moment, self._held_until))
         self._held_until = max(self._held_until, moment + seconds)
-        self._deadlines = {timer: due + extra for timer, due in self._deadlines.items()}
-        self._running = [(due + extra, timer) for due, timer in self._running]
+        self._postpone(extra)
+
+    def skip(self) -> None:
+        """Put the script's clock forward to the next timer."""
+        if waiting := [due for due, timer in self._running if timer in self._deadlines]:
+            self._postpone(self.clock.now() - min(waiting))
+
+    def _postpone(self, seconds: float) -> None:
+        self._deadlines = {timer: due + seconds for timer, due in self._deadlines.items()}
+        self._running = [(due + seconds, timer) for due, timer in self._running]
         self._arm()
 
     @property

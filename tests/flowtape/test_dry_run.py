@@ -25,7 +25,7 @@ def test_no_call_or_child_reaches_a_backend_and_no_timer_waits(cli, api, monkeyp
     cli.script(f"phase('Child'); {calls}", "child.js")
     body = f"""
     phase('Own'); {calls}
-    await new Promise(resolve => setTimeout(resolve, 1))
+    await new Promise(resolve => setTimeout(resolve, 3600_000))
     await parallel(args.map(x => () => agent(x, {{ model: 'opus' }})))
     await workflow({{ scriptPath: 'child.js' }})
     """
