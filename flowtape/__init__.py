@@ -20,6 +20,7 @@ _HOMES = {
     ),
     "flowtape._recorder.script.python.session": ("AgentError NotInWorkflow"),
     "flowtape.api": (
+        "estimate estimate_async markdown "
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
         " changes apply undo checkout search"
@@ -40,6 +41,7 @@ _HOMES = {
     "flowtape.operations.changes": ("Changes"),
     "flowtape.operations.check": ("Checked"),
     "flowtape.operations.checkout": ("Checkout"),
+    "flowtape.operations.estimate": ("Estimate"),
     "flowtape.operations.export": ("Exported"),
     "flowtape.operations.import_runs": ("Imported"),
     "flowtape.operations.page": ("Page"),
@@ -82,11 +84,14 @@ if TYPE_CHECKING:
         check,
         checkout,
         diff,
+        estimate,
+        estimate_async,
         export,
         import_runs,
         list_runs,
         list_workflows,
         load,
+        markdown,
         plan,
         plan_async,
         remove,
@@ -107,6 +112,7 @@ if TYPE_CHECKING:
     from flowtape.operations.changes import Changes
     from flowtape.operations.check import Checked
     from flowtape.operations.checkout import Checkout
+    from flowtape.operations.estimate import Estimate
     from flowtape.operations.export import Exported
     from flowtape.operations.import_runs import Imported
     from flowtape.operations.page import Page
@@ -144,6 +150,7 @@ __all__ = [
     "Diff",
     "Divergence",
     "EditConflict",
+    "Estimate",
     "Exported",
     "FilesChanged",
     "FlowtapeError",
@@ -175,12 +182,15 @@ __all__ = [
     "check",
     "checkout",
     "diff",
+    "estimate",
+    "estimate_async",
     "export",
     "import_runs",
     "list_runs",
     "list_workflows",
     "load",
     "log",
+    "markdown",
     "parallel",
     "phase",
     "pipeline",

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from flowtape.operations.check import Checked
     from flowtape.operations.checkout import Checkout
     from flowtape.operations.detach import Start
+    from flowtape.operations.estimate import Estimate
     from flowtape.operations.export import Exported
     from flowtape.operations.import_runs import Imported
     from flowtape.operations.page import Page
@@ -150,6 +151,18 @@ async def plan_async(run: Reference, **options: Unpack[ResumeArguments]) -> Plan
     return plan_of(await resume(Context.current(), run, *chosen))
 
 
+async def estimate_async(
+    script: Reference, args: Any = UNSET, **options: Unpack[Options]
+) -> Estimate:
+    """Say what `run` would call and cost. Nothing is spent, asked or stored."""
+    from flowtape.operations.estimate import estimate
+
+    parse(options.pop("expect", ()))
+    options.pop("detach", None)
+    chosen = _run_options(lambda _: None, args=args, **options)
+    return await estimate(Context.current(), script, chosen)
+
+
 async def replay_async(
     run: Reference,
     *,
@@ -166,6 +179,7 @@ async def replay_async(
 run = blocking(run_async)
 resume = blocking(resume_async)
 plan = blocking(plan_async)
+estimate = blocking(estimate_async)
 replay = blocking(replay_async)
 
 
@@ -286,11 +300,30 @@ def search(
     return list(islice(search(context.store, Needle(text), wanted, warn), _limit(limit)))
 
 
-def usage(*runs: Reference, by: str = "workflow", since: str | datetime | None = None) -> Usage:
-    """Sum up tokens, cost and what reuse saved, over these runs or all stored ones."""
-    from flowtape.operations.usage import Usage, sum_up
+def usage(
+    *runs: Reference,
+    by: str | Sequence[str] = (),
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    here: bool = False,
+    requests: bool = False,
+) -> Usage:
+    """Sum up tokens, cost and what reuse saved, over these runs or all stored ones.
 
-    return Usage.of(sum_up(Context.current(), runs, by, _time(since, UTC) or 0), by)
+    A row is a workflow, or what `by` names, or with `requests` one request.
+    """
+    from flowtape.operations.usage import Usage, parse_until, sum_up
+
+    end = None if until is None else parse_until(str(until))
+    start = _time(since, UTC)
+    return Usage.of(sum_up(Context.current(), runs, by, start, end, here=here, requests=requests))
+
+
+def markdown(run: Reference, *, attempt: int | None = None, all: bool = False) -> str:
+    """Return a run as Markdown, as for a CI job's summary. `all` cuts nothing short."""
+    from flowtape.operations.markdown import markdown
+
+    return markdown(Context.current(), run, attempt, everything=all)
 
 
 def export(
@@ -298,13 +331,14 @@ def export(
     otlp: str | None = None,
     otlp_file: Reference | None = None,
     force: bool = False,
+    all: bool = False,
 ) -> Exported:
-    """Send the spans and metrics that a destination does not have yet."""
+    """Send the spans and metrics that a destination does not have yet, of `all` runs or these."""
     from flowtape.operations.export import Exported, export
 
-    if not runs:
-        raise InputError("Name at least one run to export.")
-    return Exported.of(list(export(Context.current(), runs, otlp, otlp_file, force)))
+    return Exported.of(
+        list(export(Context.current(), runs, otlp, otlp_file, force, everything=all))
+    )
 
 
 def import_runs(path: Reference | None = None) -> Imported:

@@ -56,6 +56,8 @@ class TelemetrySection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     histograms: bool = False
     temporality: Literal["cumulative", "delta"] = "cumulative"
     content: bool = False
+    user: bool = False
+    project: bool = False
     service_name: str = ""
     resource_attributes: dict[str, str] = {}
 
@@ -89,6 +91,8 @@ class SignalOptions(Struct, frozen=True, kw_only=True):
     resource: dict[str, str] = {}
     content: bool = False
     content_length: int = CONTENT_LENGTH
+    user: bool = False
+    project: bool = False
     # The newest conventions, which fewer backends read.
     latest: bool = False
     histograms: bool = False
@@ -137,7 +141,7 @@ def export_config(
     return ExportConfig(
         endpoints=[endpoint for endpoint in endpoints if endpoint],
         file=_absolute(file) if file else None,
-        options=replace(_options(variables, table), secrets=secrets),
+        options=replace(_options(variables, environment, table), secrets=secrets),
         batch_size=int(_first_number(variables, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE")) or 512,
         span_interval=_first_number(variables, "OTEL_BSP_SCHEDULE_DELAY") or 1,
         metric_interval=_first_number(variables, "OTEL_METRIC_EXPORT_INTERVAL") or 60,
@@ -158,7 +162,9 @@ def _table(section: Any) -> TelemetrySection:
         ) from None
 
 
-def _options(variables: Mapping[str, str], table: TelemetrySection) -> SignalOptions:
+def _options(
+    variables: Mapping[str, str], environment: Mapping[str, str], table: TelemetrySection
+) -> SignalOptions:
     resource = table.resource_attributes | _pairs(variables, "OTEL_RESOURCE_ATTRIBUTES")
     service = variables.get("OTEL_SERVICE_NAME") or resource.get(semconv.SERVICE_NAME)
     capture = next((variables[name].lower() for name in CAPTURE_VARIABLES if name in variables), "")
@@ -169,9 +175,18 @@ def _options(variables: Mapping[str, str], table: TelemetrySection) -> SignalOpt
         content=capture in ("span_only", "span_and_event", "true") if capture else table.content,
         content_length=int(_first_number(variables, *limits)) or CONTENT_LENGTH,
         latest="gen_ai_latest_experimental" in variables.get("OTEL_SEMCONV_STABILITY_OPT_IN", ""),
+        user=_is_on(environment, "user", table.user),
+        project=_is_on(environment, "project", table.project),
         histograms=table.histograms,
         delta=(temporality or table.temporality).lower() in ("delta", "lowmemory"),
     )
+
+
+def _is_on(environment: Mapping[str, str], setting: str, default: bool) -> bool:
+    text = environment.get(name := f"FLOWTAPE_TELEMETRY_{setting.upper()}", "").strip().lower()
+    if text not in ("", "true", "1", "false", "0"):
+        raise InputError(f"{name} must be true or false.")
+    return text in ("true", "1") if text else default
 
 
 def _endpoint(

@@ -5,11 +5,13 @@ Each run has series of its own, and no label is unbounded within one.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from functools import cache
 from operator import sub
 
 from msgspec import Struct
 
 from flowtape._exporters.otel import semconv
+from flowtape._exporters.otel.attribution import attribution
 from flowtape._exporters.otel.config import SignalOptions
 from flowtape._exporters.otel.final import agent_name, ending_of, error_of, outcome_of, times_of
 from flowtape._exporters.otel.semconv import Instrument
@@ -18,6 +20,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import savings
+from flowtape._recorder.redaction import redactor
 
 Labels = tuple[tuple[str, str | bool], ...]
 # A counter's total. For a histogram: its count, its sum, then each bucket's count.
@@ -31,14 +34,20 @@ class Series(Struct):
 
     @property
     def key(self) -> str:
-        return " ".join([self.instrument.name, *(f"{key}={each!r}" for key, each in self.labels)])
+        """It leaves out the user and project, so that asking for them sends no total twice."""
+        kept = (label for label in self.labels if label[0] not in (semconv.USER, semconv.PROJECT))
+        return " ".join([self.instrument.name, *(f"{key}={each!r}" for key, each in kept)])
 
 
 def totals_of(recording: Recording, options: SignalOptions) -> list[Series]:
     """Return the series of the attempts that the run paid for."""
     meter = _Meter(options, savings(recording.run))
+    firsts: dict[tuple[str | None, str | None], int] = {}
     for attempt in recording.run.own_attempts:
-        meter.attempt(attempt, ending_of(recording, attempt))
+        first = firsts.setdefault((attempt.started.user, attempt.started.project), attempt.number)
+        # Another user's or project's attempts have series of their own, named or not.
+        apart = ((semconv.ATTEMPT, str(first)),) if first != min(firsts.values()) else ()
+        meter.attempt(attempt, ending_of(recording, attempt), apart)
     return [
         # Rounded, so that a sum taken in another order does not count as growth.
         Series(instrument, labels, [round(value, 10) for value in values])
@@ -59,12 +68,14 @@ def increase(series: Series, sent: Mapping[str, Values]) -> Series:
 
 class _Meter:
     def __init__(self, options: SignalOptions, saved: dict[CallRef, Tally]) -> None:
-        self._histograms, self._savings = options.histograms, saved
+        self._options, self._histograms, self._savings = options, options.histograms, saved
+        self._redact = cache(redactor(options.secrets))
         self.values: dict[tuple[Instrument, Labels], Values] = {}
 
-    def attempt(self, attempt: Attempt, ending: ev.Ending | None) -> None:
-        name = attempt.started.script.name
-        labels: Labels = ((semconv.WORKFLOW, name), (semconv.DRY, attempt.dry))
+    def attempt(self, attempt: Attempt, ending: ev.Ending | None, apart: Labels) -> None:
+        name = self._redact(attempt.started.script.name)
+        whose = attribution(attempt, self._options, self._redact).items()
+        labels: Labels = (*whose, *apart, (semconv.DRY, attempt.dry))
         if ending:
             self._add(semconv.ATTEMPTS_COUNTER, (*labels, (semconv.STATUS, ending)), 1)
         if ending and not attempt.dry:
@@ -82,7 +93,7 @@ class _Meter:
             self._add(semconv.SAVED_TOKENS_COUNTER, labels, saved.tokens)
             self._add(semconv.SAVED_COST_COUNTER, labels, saved.priced_usd)
         elif call.answer and call.tries:
-            agent = (semconv.AGENT_NAME, agent_name(call) or "default")
+            agent = (semconv.AGENT_NAME, self._redact(agent_name(call) or "default"))
             invoked = _operation(labels, semconv.INVOKE_AGENT, error_of(call), agent)
             self._time(semconv.AGENT_DURATION, invoked, *times_of(call, attempt))
         for request in call.requests:
@@ -99,8 +110,8 @@ class _Meter:
         usage = request.usage
         model = (
             (semconv.PROVIDER, semconv.provider_name(request.provider, request.server)),
-            (semconv.REQUEST_MODEL, request.model),
-            (semconv.RESPONSE_MODEL, request.response_model or request.model),
+            (semconv.REQUEST_MODEL, self._redact(request.model)),
+            (semconv.RESPONSE_MODEL, self._redact(request.response_model or request.model)),
         )
         chat = _operation(labels, semconv.CHAT, None, *model)
         outcome = _operation(labels, semconv.CHAT, request.error, *model)

@@ -24,6 +24,11 @@ RUN_ID = "workflow.run_id"
 WORKFLOW = "workflow.name"
 ATTEMPT = "workflow.attempt"
 DRY = "workflow.dry"
+# The key of a tag follows this.
+TAG = "workflow.tag."
+# These two are sent only on request.
+USER = "user.name"
+PROJECT = "workflow.project"
 
 OPERATION = "gen_ai.operation.name"
 ERROR_TYPE = "error.type"

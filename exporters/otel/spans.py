@@ -8,13 +8,13 @@ prompts, results, logs and errors is added only through `Content`.
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import Any
 
-import msgspec
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from flowtape._exporters.otel import semconv
+from flowtape._exporters.otel.attribution import attribution
 from flowtape._exporters.otel.config import SignalOptions
+from flowtape._exporters.otel.content import Attributes, Content
 from flowtape._exporters.otel.final import (
     agent_name,
     ending_of,
@@ -30,9 +30,6 @@ from flowtape._recorder.journal.call_report import redacted_label
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import answered_by, count_calls, savings
-from flowtape._recorder.redaction import redactor
-
-Attributes = dict[str, Any]
 
 # The SDK's default limit for a span's events.
 MAX_EVENTS = 128
@@ -80,39 +77,6 @@ def finished_spans(
         yield from _AttemptSpans(recording, attempt, options, skip).whole()
 
 
-class Content:
-    """Shapes the text that is sent only on request. Unless it was asked for, there is none."""
-
-    def __init__(self, options: SignalOptions) -> None:
-        self._options = options
-        self.redact = redactor(options.secrets)
-
-    def text(self, value: Any) -> str | None:
-        if not self._options.content or value is None or value is UNSET:
-            return None
-        text = self.redact(value if isinstance(value, str) else msgspec.json.encode(value).decode())
-        limit = self._options.content_length
-        return text if len(text) <= limit else text[: limit - 1] + "…"
-
-    def structure(self, value: Any) -> Any:
-        # Phoenix reads only JSON text; the newest conventions allow only the structure itself.
-        return value if self._options.latest else msgspec.json.encode(value).decode()
-
-    def exchange(self, given: Any, answer: Any) -> Attributes:
-        asked, answered = self.text(given), self.text(answer)
-        return {
-            semconv.INPUT_MESSAGES: self._messages(asked, role="user"),
-            semconv.OUTPUT_MESSAGES: self._messages(
-                answered, role="assistant", finish_reason="stop"
-            ),
-        }
-
-    def _messages(self, text: str | None, **fields: str) -> Any:
-        if text is None:
-            return None
-        return self.structure([{**fields, "parts": [{"type": "text", "content": text}]}])
-
-
 class _AttemptSpans:
     """The spans of one attempt."""
 
@@ -125,8 +89,8 @@ class _AttemptSpans:
         self._ending = ending_of(recording, attempt)
         self._common: Attributes = {
             semconv.RUN_ID: recording.run.id,
-            semconv.WORKFLOW: attempt.started.script.name,
             semconv.ATTEMPT: attempt.number,
+            **attribution(attempt, options, self._content.name),
         } | ({semconv.DRY: True} if attempt.dry else {})
 
     def whole(self) -> Iterator[Span]:
@@ -171,7 +135,7 @@ class _AttemptSpans:
 
     def _root(self) -> Span:
         attempt, started, content = self._attempt, self._attempt.started, self._content
-        name, parent = started.script.name, self._run.created.parent
+        name, parent = content.name(started.script.name), self._run.created.parent
         counts, usage, answerers = count_calls(attempt), attempt.usage, answered_by(attempt)
         error = attempt.ended.error if attempt.ended else None
         failure = error.kind if error else None if self._ending == "completed" else self._ending
@@ -224,7 +188,8 @@ class _AttemptSpans:
                 yield self._span(own, self._ids.root(), name, start, ends[title], attributes)
 
     def _call(self, call: Call, own: bytes) -> Span:
-        made, name, content = call.made, agent_name(call), self._content
+        made, content = call.made, self._content
+        name = (agent := agent_name(call)) and content.name(agent)
         start, end = times_of(call, self._attempt)
         child = self._attempt.children.get(made.child or 0)
         attributes: Attributes = {
@@ -235,7 +200,7 @@ class _AttemptSpans:
             semconv.LABEL: self._label(call),
             semconv.KEY: made.key or made.client_key,
             semconv.PHASE: made.phase and content.redact(made.phase),
-            semconv.CHILD: child.name if child else None,
+            semconv.CHILD: content.name(child.name) if child else None,
             semconv.LINE: made.line,
             semconv.STATE: outcome_of(call),
             semconv.REUSED: call.state == "reused",
@@ -304,14 +269,14 @@ class _AttemptSpans:
     def _request(
         self, request: ev.RequestMade, own: bytes, parent: bytes, within: Attributes
     ) -> Span:
-        usage = request.usage
+        usage, model = request.usage, self._content.name(request.model)
         attributes = {
             semconv.OPERATION: semconv.CHAT,
             semconv.PROVIDER: semconv.provider_name(request.provider, request.server),
             semconv.SERVER: request.server,
             semconv.STREAM: request.streamed,
-            semconv.REQUEST_MODEL: request.model,
-            semconv.RESPONSE_MODEL: request.response_model or request.model,
+            semconv.REQUEST_MODEL: model,
+            semconv.RESPONSE_MODEL: self._content.name(request.response_model or request.model),
             semconv.RESPONSE_ID: request.id,
             semconv.FINISH_REASONS: [request.stop] if request.stop else None,
             semconv.ERROR_TYPE: request.error,
@@ -334,7 +299,7 @@ class _AttemptSpans:
                 semconv.REASONING_TOKENS: usage.reasoning_tokens or None,
                 semconv.COST: usage.cost_usd,
             }
-        name = f"{semconv.CHAT} {request.model}"
+        name = f"{semconv.CHAT} {model}"
         span = self._span(own, parent, name, request.started, request.at, attributes)
         span.client = True
         return span

@@ -55,10 +55,17 @@ def export(
     otlp: str | None,
     otlp_file: lookup.Reference | None,
     force: bool,
+    *,
+    everything: bool = False,
 ) -> Iterator[RunExport | Unreadable]:
-    """Yield how each run fared, as soon as that is known."""
+    """Yield how each run fared, as soon as that is known. `everything` is all stored runs."""
+    if everything == bool(references):
+        raise InputError("Name at least one run to export, or give --all, but not both.")
     config = _config(context, otlp, str(context.path(otlp_file)) if otlp_file else None)
     paths = dict.fromkeys(lookup.find_run(context, each) for each in references)
+    if everything:
+        # The oldest first, since some backends refuse points that are out of order.
+        paths = dict.fromkeys(context.store.runs / each for each in reversed(context.store.ids()))
     heads = set()
     with ExitStack() as stack:
         found = destinations_of(config, context.store.home, RETRY_SECONDS)
@@ -67,7 +74,7 @@ def export(
             try:
                 recording = lookup.open_with_stored_copy(context, path)
             except FlowtapeError as error:
-                if len(paths) == 1:
+                if len(paths) == 1 and not everything:
                     raise
                 yield Unreadable(str(path), str(error))
                 continue

@@ -11,6 +11,7 @@ from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.authored import last_real_attempt, results_in_use, worktree_holders
 from flowtape._recorder.journal.call_files import files_checked
+from flowtape._recorder.journal.charges import charges_of
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run, Status, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.values import well_formed
@@ -304,29 +305,12 @@ def _as_failed(call: Call) -> FailedCall | None:
     return None
 
 
-def spend_of(run: Run, since: int = 0) -> list[Spend]:
-    """Return the run's own usage from a time on, in the smallest groups that `usage` sums."""
+def spend_of(run: Run) -> list[Spend]:
+    """Return the run's own usage, in groups from which `usage` can make most of its sums."""
     groups: dict[tuple[int, int, str | None, str | None, bool], Tally] = {}
-
-    def group(call: Call, at: int, model: str | None) -> Tally:
-        if at < since:
-            return Tally()
+    for call, at, model, usage in charges_of(run, savings(run)):
         key = (call.attempt, at // DAY, call.made.phase, model, call.state == "reused")
-        return groups.get(key) or groups.setdefault(key, Tally())
-
-    saving = savings(run)
-    for attempt in run.own_attempts:
-        for call in [] if attempt.dry else attempt.calls:
-            if call.origin and call.ref not in saving:
-                continue
-            if cached := call.cached:
-                group(call, call.made.at, call.tries[0].started.model).add(cached.usage)
-            for try_ in (call.origin or call).tries:
-                for request in try_.requests:
-                    at = call.made.at if call.origin else request.at
-                    group(call, at, request.response_model or request.model).add(request.usage)
-                if not try_.metered:
-                    group(call, call.made.at, try_.started.model).complete = False
+        (groups.get(key) or groups.setdefault(key, Tally())).add(usage)
     return [
         Spend(attempt, time.strftime("%F", time.gmtime(day * 86_400)), phase, model, reused, usage)
         for (attempt, day, phase, model, reused), usage in groups.items()

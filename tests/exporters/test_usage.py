@@ -91,3 +91,46 @@ def test_dry_runs_are_left_out_and_a_damaged_run_is_named(cli, flowtape):
     assert "wf_c" in shown.stderr and [*map(str.split, shown.stdout.splitlines())][1:] == [
         ["review", "2", "4,000", "2,800", "0", "200", "$0.0080", "-", "-"]
     ]
+
+
+def test_several_groupings_at_once(usage, flowtape):
+    report = usage("--by", "day", "--by", "label,model", "--by", "tag:team", "wf_a")
+    assert report["by"] == "day,label,model,tag:team"
+    assert [[*row.values()][:6] for row in report["rows"]] == [
+        ["2025-12-31", "review", "Task 1", "m", None, 1],
+        ["2026-01-01", "review", "Task 2", "m", None, 1],
+        ["2026-01-01", "review", "Task 3", "m", None, 1],
+    ]
+    assert "tag:KEY" in flowtape("usage", "--by", "team", exit=2).stderr
+    assert "tag's key" in flowtape("usage", "--by", "tag:", exit=2).stderr
+
+
+def test_until_and_since_share_out_every_request(usage, flowtape):
+    before, after = (usage(option, "2026-01-01")["total"] for option in ("--until", "--since"))
+    assert (before["input_tokens"], after["input_tokens"]) == (1000, 2_003_000)
+    assert usage("--until", "2025-01-01")["rows"] == []
+    assert "--until 'soon'" in flowtape("usage", "--until", "soon", exit=2).stderr
+    assert "Swap" in flowtape("usage", "--since", "1d", "--until", "2d", exit=2).stderr
+
+
+def test_here_and_project_know_a_run_that_recorded_only_its_folder(usage, monkeypatch):
+    assert usage("--here")["rows"] == []
+    monkeypatch.chdir("/")
+    assert [
+        (row["project"], row["runs"]) for row in usage("--here", "--by", "project")["rows"]
+    ] == [("/", 3)]
+
+
+def test_sums_that_run_json_can_give_read_no_journal(usage, monkeypatch):
+    for module in ("operations.usage", "_recorder.journal.store"):
+        monkeypatch.setattr(f"flowtape.{module}.read", None)
+    assert usage("--by", "day,run,phase,model,user,project,tag:x")["total"]["runs"] == 3
+
+
+@pytest.mark.parametrize("form", [(), ("--json",), ("--csv",)])
+@pytest.mark.parametrize("rows", [("--by", "phase,model"), ("--requests",)])
+def test_no_form_shows_a_secret(cli, flowtape, form, rows):
+    secret = "planted-secret-1"
+    store_run(cli.store, "wf_s", name=secret, phase=secret, model=secret, usage=UNPRICED)
+    shown = flowtape("usage", *form, *rows, DEPLOY_TOKEN=secret)
+    assert "[hidden]" in shown.stdout and "planted" not in shown.stdout + shown.stderr

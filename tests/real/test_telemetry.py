@@ -17,13 +17,18 @@ from pathlib import Path
 import httpx2
 import pytest
 
+import flowtape
+from flowtape._recorder.clock import SECOND, now
+from flowtape._recorder.journal import events as ev
 from tests.support.agents import eventually
+from tests.support.billed_runs import store_run
 from tests.support.otlp import dead_end
 
 pytestmark = pytest.mark.real
 
 TOOLS = Path(os.environ.get("FLOWTAPE_TEST_TOOLS") or Path.home() / ".cache/flowtape-test-tools")
 DOCS = Path(__file__).parents[2] / "docs/telemetry.md"
+DASHBOARD = Path(__file__).parents[2] / "grafana/flowtape.json"
 SCRIPT = """
 phase('Find')
 await parallel(['one', 'two', 'three [[fail1=400]]'].map(prompt => () => agent(prompt)))
@@ -140,3 +145,85 @@ def test_totals_equal_the_journals_after_run_resume_and_repeated_export(cli, api
     for flags in ((), ("--force",)):
         cli("export", "last", *flags)
         assert check(resumed, calls=8) == both
+
+
+def panels(victoria, workflow=".*"):
+    """Return what each panel shows, by its title and its series' names, as Grafana asks for it."""
+    victoria.get("/internal/force_flush")
+    variables = {"$__range": "7d", "$__interval": "1h", "$workflow": workflow, "$tag": "team"}
+    shown, end = {}, int(time.time()) + 2
+    for panel in json.loads(DASHBOARD.read_text())["panels"]:
+        (target,) = panel["targets"]
+        query, legend = (
+            re.sub(r"\$\w+", lambda found: variables[found[0]], target.get(field, ""))
+            for field in ("expr", "legendFormat")
+        )
+        times = {"start": end - 7 * 86_400, "end": end, "step": "1h"}
+        path, when = ("query", {"time": end}) if target["instant"] else ("query_range", times)
+        answer = victoria.get(f"/api/v1/{path}", params={"query": query, **when}).json()
+        shown[panel["title"]] = {
+            "".join(
+                row["metric"].get(label, "") for label in re.findall(r"{{(\w+)}}", legend)
+            ): sum(float(value) for _, value in row.get("values") or [row["value"]])
+            for row in answer["data"]["result"]
+        }
+    return shown
+
+
+def test_every_panel_of_the_dashboard_equals_usage(cli, api, victoria, monkeypatch):
+    url = f"{victoria.base_url}/opentelemetry/v1/metrics"
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", url)
+    monkeypatch.setenv("FLOWTAPE_TELEMETRY_USER", "true")
+    monkeypatch.setenv("FLOWTAPE_TELEMETRY_PROJECT", "true")
+    monkeypatch.setenv("FLOWTAPE_USER", "ada")
+    script = cli.script(SCRIPT)
+    # It began a day ago, so that its series have samples in two bars of the cost over time.
+    with monkeypatch.context() as earlier:
+        earlier.setattr(time, "time_ns", lambda real=time.time_ns: real() - 86_400 * 10**9)
+        first = flowtape.run(script, "this", tags="team=search")
+    assert first.updated_at < now() - 3600 * SECOND
+    api.launch += 1
+    flowtape.resume(first, args="that")
+    monkeypatch.setenv("FLOWTAPE_USER", "bob")
+    flowtape.resume(first, args="other", fork=True, tags="team=ads", model="claude-opus-4-5")
+    flowtape.run(script, backend="dry")
+    store_run(cli.store, "wf_cached", 3, name="old", at=now() - 3 * 86_400 * SECOND)
+    store_run(cli.store, "wf_local", 2, name="old", usage=ev.Usage(input_tokens=500))
+    assert flowtape.export(all=True).ok and flowtape.export(all=True, force=True).ok
+
+    def cost_by(what, name=lambda text: text):
+        rows = flowtape.usage(by=what).rows
+        return {
+            name(next(iter(row.values())) or ""): row["priced_usd"]
+            for row in rows
+            if row["priced_usd"]
+        }
+
+    total, requests = flowtape.usage().total, flowtape.usage(requests=True).rows
+    expected = {
+        "Cost": {"": total["priced_usd"]},
+        "Requests without a price": {"": 2},
+        "Saved by reuse": {"": total["saved_cost_usd"]},
+        "Failed calls": {"": 1},
+        "Runs": {"": 4},
+        "Input tokens": {"": total["input_tokens"]},
+        "Output tokens": {"": total["output_tokens"]},
+        "Input read from a cache": {"": total["cache_read_tokens"] / total["input_tokens"]},
+        "Cost over time": cost_by("workflow"),
+        "Cost by workflow": cost_by("workflow"),
+        "Cost by model": cost_by("model"),
+        "Dearest runs": cost_by("run"),
+        "Cost by tag $tag": cost_by("tag:team"),
+        "Cost by user": cost_by("user"),
+        "Cost by project": cost_by("project", os.path.basename),
+        "Attempts by status": {"degraded": 1, "completed": 4},
+        "Calls by state": {"done": 11, "failed": 1, "reused": 5},
+        "Requests by model": Counter(row["model"] for row in requests),
+    }
+    expected = {title: pytest.approx(dict(values)) for title, values in expected.items()}
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: panels(victoria) == expected)
+    assert panels(victoria) == expected
+    assert panels(victoria, "old")["Cost"] == {"": pytest.approx(0.006)}
+    choices = victoria.get("/api/v1/label/workflow_name/values?match[]=workflow_calls_total")
+    assert choices.json()["data"] == ["old", "test"]

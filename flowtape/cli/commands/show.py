@@ -23,6 +23,7 @@ from flowtape.operations.calls import call_details, choose_calls
 @status_option(STATES, "calls")
 @attempt_option
 @click.option("-a", "--all", "everything", is_flag=True, help="Cut nothing short.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, as for a CI job's summary.")
 @json_option
 @click.pass_obj
 def command(
@@ -32,6 +33,7 @@ def command(
     statuses: tuple[str, ...],
     attempt: int | None,
     everything: bool,
+    markdown: bool,
     as_json: bool,
 ) -> None:
     """Show a run, or one of its calls, also while it is going.
@@ -43,7 +45,15 @@ def command(
       flowtape show last
       flowtape show last --status failed
       flowtape show last 17 --json | jq .result
+      flowtape show last --markdown >> "$GITHUB_STEP_SUMMARY"
     """
+    if markdown:
+        if as_json or call is not None:
+            raise click.UsageError("--markdown is of a whole run, and goes without CALL or --json.")
+        from flowtape.operations.markdown import markdown as markdown_text
+
+        show(markdown_text(context, run, attempt, statuses, everything=everything).rstrip("\n"))
+        return
     if statuses and call is not None:
         raise click.UsageError("--status chooses among a run's calls, so it goes without CALL.")
     if as_json and attempt is not None and call is None and not statuses:

@@ -3,34 +3,45 @@ from datetime import UTC
 
 import click
 
-from flowtape._exporters.usage import GROUPINGS, as_csv
+from flowtape._exporters.usage import GROUPINGS, TAG, as_csv
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
-from flowtape._recorder.redaction import redactor_for
 from flowtape.cli.options import complete_run, json_option
 from flowtape.cli.text.terminal import inline, say, show, show_json
-from flowtape.cli.text.usage import remarks, usage_table
-from flowtape.operations.config import own_settings
+from flowtape.cli.text.usage import remarks, requests_table, usage_table
 from flowtape.operations.lookup import parse_since
-from flowtape.operations.usage import Usage, sum_up
+from flowtape.operations.usage import Usage, parse_until, sum_up
 
 
 @click.command("usage")
 @click.argument("runs", metavar="[RUN...]", nargs=-1, shell_complete=complete_run)
 @click.option(
     "--by",
-    type=click.Choice(list(GROUPINGS)),
-    default="workflow",
-    help="What a row sums. Default: workflow. Days are UTC.",
+    metavar="WHAT",
+    multiple=True,
+    help=f"What a row sums: {', '.join(GROUPINGS)} or {TAG}KEY. May be repeated."
+    " Default: workflow. Days are UTC.",
+    shell_complete=lambda _c, _p, typed: [each for each in GROUPINGS if each.startswith(typed)],
 )
 @click.option(
     "--since", metavar="WHEN", help="A UTC date or time, or an age such as 12h, 7d or 2w."
 )
+@click.option("--until", metavar="WHEN", help="Only what was spent before this date, time or age.")
+@click.option("--here", is_flag=True, help="Only this project's runs.")
+@click.option("--requests", is_flag=True, help="List each request, and sum nothing.")
 @click.option("--csv", "in_csv", is_flag=True, help="Print CSV.")
 @json_option
 @click.pass_obj
 def command(
-    context: Context, runs: tuple[str, ...], by: str, since: str | None, in_csv: bool, as_json: bool
+    context: Context,
+    runs: tuple[str, ...],
+    by: tuple[str, ...],
+    since: str | None,
+    until: str | None,
+    here: bool,
+    requests: bool,
+    in_csv: bool,
+    as_json: bool,
 ) -> None:
     """Sum up tokens, cost and what reuse saved, over the named runs or all stored ones.
 
@@ -40,20 +51,21 @@ def command(
     \b
       flowtape usage --since 7d
       flowtape usage last --by phase
-      flowtape usage --by day --csv > usage.csv
+      flowtape usage --by tag:team --by model --since 2026-11-01 --until 2026-12-01
+      flowtape usage --requests --csv > requests.csv
     """
     if in_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-    sums = sum_up(context, runs, by, 0 if since is None else parse_since(since, UTC))
-    summed = sums.report
+    start = None if since is None else parse_since(since, UTC)
+    end = None if until is None else parse_until(until)
+    sums = sum_up(context, runs, by, start, end, here=here, requests=requests)
     if as_json:
-        show_json(Usage.of(sums, by))
+        show_json(Usage.of(sums))
     elif in_csv:
-        redact = redactor_for(context.environment, own_settings(context))
-        show(as_csv(summed.rows, by, redact).removesuffix("\n"))
+        show(as_csv(sums.fields, sums.records).removesuffix("\n"))
     else:
-        if summed.rows:
-            show(usage_table(summed, by))
+        if sums.records:
+            show(requests_table(sums) if requests else usage_table(sums.report))
         for remark in remarks(sums):
             say(remark)
     for problem in sums.unreadable:

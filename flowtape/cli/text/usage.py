@@ -1,10 +1,11 @@
 """Sums of tokens and cost as a table, and remarks on what it lacks."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
-from flowtape._exporters.usage import GROUPINGS, Report, Row
+from flowtape._exporters.usage import Report, Row
 from flowtape._recorder.journal.model import Tally
 from flowtape._recorder.project import CONFIG_FILE
 from flowtape.cli.text import figures
@@ -12,23 +13,40 @@ from flowtape.cli.text.terminal import one_line, table
 from flowtape.operations.usage import Sums
 
 NUMBERS = ("runs", "input", "cache read", "cache write", "output", "cost", "saved", "saved cost")
+_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 
 
-def usage_table(summed: Report, by: str) -> str:
-    columns = [name.removesuffix("_id") for name in GROUPINGS[by]]
-    rows = [
-        [*(one_line(name or "(none)", 60) for name in row.names.values()), *_cells(row)]
-        for row in summed.rows
-    ]
+def usage_table(summed: Report) -> str:
+    columns = ["run" if name == "run_id" else name for name in summed.columns]
+    rows = [[*map(_name, row.names.values()), *_cells(row)] for row in summed.rows]
     if len(rows) > 1:
         rows.append(["total", *[""] * (len(columns) - 1), *_cells(summed.total)])
     return table([*columns, *NUMBERS], rows, NUMBERS)
 
 
+def requests_table(sums: Sums) -> str:
+    def cells(record: dict[str, Any]) -> list[str]:
+        cost, known = record["cost_usd"], record["complete"] or record["input_tokens"]
+        return [
+            record["at"][:19].replace("T", " "),
+            record["run_id"],
+            str(record["attempt"]),
+            str(record["call"]),
+            *(_name(record[field], 30) for field in ("phase", "label", "model")),
+            *(f"{record[field]:,}" if known else "unknown" for field in _TOKENS),
+            "unknown" if cost is None else figures.dollars(cost),
+        ]
+
+    names = ["at (UTC)", "run", "attempt", "call", "phase", "label", "model"]
+    total = ["total", *[""] * (len(names) - 1), *_cells(sums.report.total)[1:6]]
+    rows = [*map(cells, sums.records), total]
+    return table([*names, *NUMBERS[1:6]], rows, ("attempt", "call", *NUMBERS))
+
+
 def remarks(sums: Sums) -> Iterator[str]:
     """Yield what a reader of the table must know about its gaps."""
     summed = sums.report
-    if not summed.rows:
+    if not sums.records:
         yield "No usage was recorded."
     if not summed.total.spent.complete:
         yield "Some calls did not report all their tokens, so figures with ≥ are lower bounds."
@@ -37,6 +55,12 @@ def remarks(sums: Sums) -> Iterator[str]:
         yield f"No price is known for {models}. Set one under [prices] in {CONFIG_FILE}."
     if sums.dry_runs:
         yield f"Not counted: {figures.count(sums.dry_runs, 'dry run')}."
+
+
+def _name(name: str | None, length: int = 60) -> str:
+    """Paths and labels differ at their ends, so a long one loses its middle."""
+    line = one_line(name or "(none)", 1000)
+    return line if len(line) <= length else f"{line[: length // 2 - 1]}…{line[-length // 2 :]}"
 
 
 def _cells(row: Row) -> list[str]:
