@@ -142,7 +142,15 @@ def items_of_run(run: Run, project_of: Callable[[str], str], redact: Redact) -> 
         )
 
 
-def report(items: Iterable[Item], columns: list[str], redact: Redact) -> Report:
+def report(runs: Iterable[Overview], by: str, prices: Mapping[str, Price]) -> Report:
+    """Sum whole runs by what run.json tells. The caller redacts the names."""
+    items = [item for each in runs for item in items_of_summary(each, str)]
+    for item in items:
+        item.usage = priced(item.usage, item.model, prices)
+    return sum_items(items, columns_of([by]), str)
+
+
+def sum_items(items: Iterable[Item], columns: list[str], redact: Redact) -> Report:
     """Return days in order, and otherwise the dearest row first. Names are redacted."""
     total, unpriced, getters = Row(), set(), [_getter(column) for column in columns]
     rows: dict[tuple[str | None, ...], Row] = {}

@@ -74,7 +74,7 @@ def sum_up(
     columns = usage.columns_of(groupings := groupings or ["workflow"])
     reader = _Reader(context, since, until, ["label"] if requests else columns)
     items = list(reader.items(references, here))
-    report = usage.report(items, columns, reader.redact)
+    report = usage.sum_items(items, columns, reader.redact)
     if requests:
         fields, records = usage.requests(items, reader.redact)
     else:
@@ -139,7 +139,7 @@ class _Reader:
             or (self._by_attempt and summary.attempts > 1)
             or summary.started_at < self._since
             or summary.updated_at >= self._until
-            # A price that was set since applies only to the requests that had none.
+            # An earlier release summed requests with and without a price together.
             or any(each.usage.priced_usd and not each.usage.priced for each in summary.spend)
         )
 

@@ -307,11 +307,13 @@ def _as_failed(call: Call) -> FailedCall | None:
 
 def spend_of(run: Run) -> list[Spend]:
     """Return the run's own usage, in groups from which `usage` can make most of its sums."""
-    groups: dict[tuple[int, int, str | None, str | None, bool], Tally] = {}
+    groups: dict[tuple[int, int, str | None, str | None, bool, bool], Tally] = {}
     for call, at, model, usage in charges_of(run, savings(run)):
-        key = (call.attempt, at // DAY, call.made.phase, model, call.state == "reused")
+        # Kept apart, so that a price which is set later can be applied to just these.
+        unpriced = usage.cost_usd is None and usage.input_tokens + usage.output_tokens > 0
+        key = (call.attempt, at // DAY, call.made.phase, model, call.state == "reused", unpriced)
         (groups.get(key) or groups.setdefault(key, Tally())).add(usage)
     return [
         Spend(attempt, time.strftime("%F", time.gmtime(day * 86_400)), phase, model, reused, usage)
-        for (attempt, day, phase, model, reused), usage in groups.items()
+        for (attempt, day, phase, model, reused, _), usage in groups.items()
     ]
