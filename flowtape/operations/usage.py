@@ -1,6 +1,6 @@
 """What runs spent, for `usage`. Each counts once, and its journal is read only if need be."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC
 from functools import cache, cached_property, partial
 from math import inf
@@ -84,6 +84,11 @@ def sum_up(
     return Sums(name, report, reader.dry_runs, reader.unreadable, fields, records)
 
 
+def items_of(context: Context, runs: Iterable[Overview], since: int | None = None) -> list[Item]:
+    """Return what `sum_up` would sum of runs that the caller has listed already."""
+    return list(_Reader(context, since, None, []).items_in((each, None) for each in runs))
+
+
 def parse_until(text: str) -> int:
     try:
         return lookup.parse_since(text, UTC)
@@ -109,7 +114,12 @@ class _Reader:
     def items(self, references: Sequence[lookup.Reference], here: bool) -> Iterator[Item]:
         context = self._context
         is_here = same_project(context.cwd, context.environment) if here else None
-        for summary, run in _once(_named(context, references) if references else self._stored()):
+        return self.items_in(_named(context, references) if references else self._stored(), is_here)
+
+    def items_in(
+        self, found: Iterator[_Found], is_here: Callable[[str | None], bool] | None = None
+    ) -> Iterator[Item]:
+        for summary, run in _once(found):
             is_in_time = self._since <= summary.updated_at and summary.started_at < self._until
             if not is_in_time or (is_here and not is_here(summary.cwd)):
                 continue
