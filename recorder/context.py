@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.store import Store
+from flowtape._recorder.journal.temporary_store import store_for
 from flowtape._recorder.project import CONFIG_FILE, home_folder
+from flowtape._recorder.sandbox import let_threads_wake_asyncio
 
 
 class Context(Struct, frozen=True, kw_only=True):
@@ -28,9 +30,11 @@ class Context(Struct, frozen=True, kw_only=True):
             cwd = Path.cwd()
         except FileNotFoundError:
             raise InputError("The current folder no longer exists. Change to another.") from None
+        # Every use case starts here, before it has given any work to a thread.
+        let_threads_wake_asyncio()
         home = os.environ.get("FLOWTAPE_HOME") or user_data_dir("flowtape")
         return cls(
-            store=Store(os.path.expanduser(home)),
+            store=store_for(os.path.expanduser(home), os.environ),
             cwd=cwd,
             environment=dict(os.environ),
             user_config=Path(user_config_dir("flowtape"), CONFIG_FILE),

@@ -22,7 +22,8 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.recording import NO_LINE, Recording, line_of
 from flowtape._recorder.journal.rewrite import replace_journal
-from flowtape._recorder.journal.store import new_run_id
+from flowtape._recorder.journal.store import Store, new_run_id
+from flowtape._recorder.journal.temporary_store import TemporaryStore
 from flowtape._recorder.journal.writer import CannotWrite, Writer
 from flowtape._recorder.project import how_to_trust
 from flowtape._recorder.redaction import redactor_for
@@ -101,7 +102,7 @@ def launch_of(
         script=script,
         args=_for_script(options.args),
         settings=chosen.settings,
-        notices=chosen.notices,
+        notices=[*chosen.notices, *_store_notices(context.store)],
         cwd=context.cwd,
         environment=context.environment,
         store=context.store,
@@ -117,6 +118,15 @@ def launch_of(
     launch = telemetry.attach(context, launch, options.otlp, otlp_file, options.warn)
     # The caller's watchers are left first, so a live display has ended before telemetry warns.
     return replace(launch, watchers=[*launch.watchers, *options.watchers])
+
+
+def _store_notices(store: Store) -> Iterator[tuple[str, str]]:
+    if isinstance(store, TemporaryStore):
+        yield (
+            "temporary-store",
+            f"{store.usual.home} cannot be written from here, so the run is in {store.home}, which"
+            " the system may clear. To keep it, run `flowtape import` outside the sandbox.",
+        )
 
 
 def _passed_over(reference: lookup.Reference, launch: Launch) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ imported only when a run uses it.
 from collections.abc import Mapping
 from importlib import import_module
 
+from flowtape._recorder import sandbox
 from flowtape._recorder.backends.contract import Backend, Connect
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.settings import DRY, Settings
@@ -23,6 +24,7 @@ BACKENDS = {
     ),
     DRY: ("dry.backend", "placeholders, with no model and no cost"),
 }
+_OFFLINE = ("command", DRY)
 
 
 def connect(name: str | None, settings: Settings, environment: Mapping[str, str]) -> Backend:
@@ -32,6 +34,11 @@ def connect(name: str | None, settings: Settings, environment: Mapping[str, str]
         choices = "".join(f"\n  {name:<10} {about}" for name, (_, about) in BACKENDS.items())
         raise InputError(
             f"{problem} Name one with --backend, FLOWTAPE_BACKEND or flowtape.toml:{choices}"
+        )
+    if name not in _OFFLINE and sandbox.blocks_network(environment):
+        raise InputError(
+            f"This sandbox allows no network, so the {name} backend could reach no model."
+            f" {sandbox.WAY_OUT}"
         )
     connect_it: Connect = import_module(f"{__name__}.{BACKENDS[name][0]}").connect
     return connect_it(settings, environment)

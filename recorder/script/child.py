@@ -30,7 +30,7 @@ def _array(items: list[str]) -> Iterator[bytes]:
 
 
 class Parent:
-    """The child's end of the socket."""
+    """The child's ends of the pipes."""
 
     # How long one input may take, and the bytes that the script may use.
     seconds: float
@@ -42,6 +42,7 @@ class Parent:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         self._inputs = os.fdopen(int(sys.argv[1]), "rb", 1 << 16)
+        self._replies = os.fdopen(int(sys.argv[2]), "wb", 1 << 16)
         try:
             self.seconds, self.memory, cwd, self.plugin = marshal.load(self._inputs)
         except EOFError:
@@ -50,15 +51,14 @@ class Parent:
 
     def serve(self, feed: Callable[[bytes], None], drain: Callable[[], list[str]]) -> None:
         """Answer steps until the parent hangs up. `drain` gives the items of the reply's array."""
-        replies = os.fdopen(self._inputs.fileno(), "wb", 1 << 16, closefd=False)
         for line in self._inputs:
             signal.setitimer(signal.ITIMER_REAL, self.seconds)
             if line == b"\n":
                 items = drain()
                 # A parent that is slow to read is no fault of the script's.
                 signal.setitimer(signal.ITIMER_REAL, 0)
-                replies.writelines(_array(items))
-                replies.flush()
+                self._replies.writelines(_array(items))
+                self._replies.flush()
             else:
                 feed(line)
                 signal.setitimer(signal.ITIMER_REAL, 0)

@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from flowtape._recorder import limits
+from flowtape._recorder.errors import FlowtapeError, ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import content_id
 from flowtape._recorder.script import protocol
@@ -73,14 +74,13 @@ class Host:
     async def __aenter__(self) -> Self:
         try:
             loop = asyncio.get_running_loop()
-            connected = await loop.create_unix_connection(_Channel, sock=self._process.socket)
-            self._transport, self._channel = connected
+            process = self._process
+            self._replies, self._channel = await loop.connect_read_pipe(_Channel, process.replies)
+            self._transport, _ = await loop.connect_write_pipe(asyncio.BaseProtocol, process.inputs)
             self._transport.write(self._limits)
             for command in await self.step([protocol.load(self._script)]):
                 if isinstance(command, ev.Threw):
-                    top = ev.Position(file=self._script.ref.path, line=1, column=1)
-                    error = command.error
-                    raise Refused(error.message, error.position or top, self._script.text)
+                    raise self._load_error(command.error)
         except BaseException:
             await self.__aexit__()
             raise
@@ -88,7 +88,9 @@ class Host:
 
     async def __aexit__(self, *_: object) -> None:
         self._process.kill()
-        if hasattr(self, "_transport"):
+        if hasattr(self, "_replies"):
+            self._replies.close()
+        if hasattr(self, "_transport") and not self._transport.is_closing():
             self._transport.abort()
 
     async def step(self, inputs: Iterable[protocol.Input]) -> list[protocol.Output]:
@@ -117,6 +119,21 @@ class Host:
             message = f"The script broke its host, by changing a built-in perhaps ({error})."
             return [self._died(ev.Failure(kind="script_crash", message=message))]
         return outputs
+
+    def _load_error(self, error: ev.Failure) -> FlowtapeError:
+        """Only the engine's own verdict is a syntax error. A death has no place in the script."""
+        path = self._script.ref.path
+        if error.kind not in DEATHS:
+            top = ev.Position(file=path, line=1, column=1)
+            return Refused(error.message, error.position or top, self._script.text)
+        if error.kind != "script_crash":
+            return ScriptError(f"{path} could not be compiled. {error.message}")
+        if self._process.status() in (-signal.SIGSEGV, -signal.SIGBUS):
+            return ScriptError(f"{path} crashed the compiler. Look for very deep nesting.")
+        return FlowtapeError(
+            f"flowtape could not load {path}, and found no fault in it. {error.message} Look for a"
+            " sandbox or a limit that ends processes, or a damaged installation of flowtape."
+        )
 
     def _admit(self, output: protocol.Output) -> None:
         """Refuse a call that the journal could not take. Give a schema its id for all attempts."""

@@ -5,25 +5,29 @@ the two happen at once.
 """
 
 import os
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from io import FileIO
 
 
 class Process:
-    """A host that waits to be told its limits, and the socket to it."""
+    """A host that waits to be told its limits, and the pipes to and from it.
+
+    Not a socket: Codex's sandbox refuses to send on one.
+    """
 
     def __init__(self, language: str) -> None:
         self.language = language
-        self.socket, theirs = socket.socketpair()
+        (reads, inputs), (replies, writes) = os.pipe(), os.pipe()
+        self.inputs, self.replies = FileIO(inputs, "w"), FileIO(replies)
         program = f"from {__package__}.{language}.engine import main; main()"
-        with theirs:
+        with FileIO(reads), FileIO(writes, "w"):
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-c", program, str(reads), str(writes)],
+                pass_fds=[reads, writes],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 env={**os.environ, "TZ": "UTC0", "PYTHONHASHSEED": "0"},
@@ -33,6 +37,9 @@ class Process:
 
     def wait(self) -> int:
         return self._child.wait()
+
+    def status(self) -> int | None:
+        return self._child.poll()
 
     def kill(self) -> None:
         self._child.kill()
@@ -54,7 +61,8 @@ def head_start(*names: object) -> Iterator[None]:
         _early.reset(token)
         for process in unclaimed:
             process.kill()
-            process.socket.close()
+            process.inputs.close()
+            process.replies.close()
 
 
 def spawn(language: str) -> Process:
