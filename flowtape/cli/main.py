@@ -17,6 +17,7 @@ COMMANDS = {
     "Run": {
         "run": "Run a workflow script and record it.",
         "resume": "Finish or redo a run, paying only for what is missing.",
+        "write": "Have a model write a workflow script.",
         "check": "Find mistakes in scripts without running them.",
         "workflows": "List the workflows that can be run by name.",
         "trust": "Trust a project's settings and saved workflows.",
@@ -46,7 +47,7 @@ COMMANDS = {
         "diff": "Compare two runs.",
     },
     "Move": {
-        "import": "Copy Claude Code's runs into the store.",
+        "import": "Copy Claude Code's or a colleague's runs into the store.",
         "export": "Send runs' spans and metrics over OTLP.",
         "rm": "Remove runs from the store.",
     },
