@@ -112,6 +112,26 @@ def stop_on_write(path: str, group: int) -> int | None:
     return None
 
 
+def pid_namespace() -> str:
+    """Return the name of the list of processes that this one sees, or "" if there is only one."""
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+def is_running(pid: int, started: str = "") -> bool:
+    """`started` is when, in Linux's ticks. It tells the process from a later one with its id."""
+    if sys.platform == "linux":
+        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].decode().split()
+        return bool(fields) and fields[0] != "Z" and started in ("", fields[19])
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
 def list_processes() -> list[tuple[int, int, int, int]]:
     """Return the id, parent, group and mark of every process that has not ended."""
     if sys.platform == "linux":

@@ -13,7 +13,7 @@ from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError, ScriptError
 from flowtape._recorder.journal import files
-from flowtape._recorder.journal.model import Attempt, Call, Run
+from flowtape._recorder.journal.model import COPIED_IN, Attempt, Call, Run
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.script.saved import SavedWorkflows
@@ -96,11 +96,17 @@ def is_stored(context: Context, recording: Recording) -> bool:
 
 
 def require_trust(context: Context, recording: Recording, trusted: bool) -> None:
-    """Refuse to execute Python that came from outside the store: its host is no sandbox."""
+    """Refuse to execute Python that came from outside the store: its host is no sandbox.
+
+    A copy in the store is trusted once it has been resumed here, which took --trust.
+    """
     attempts = recording.run.attempts
     scripts = (ref for each in attempts for ref in (each.started.script, *each.children.values()))
     is_python = any(ref.language == "python" for ref in scripts)
-    if is_python and not trusted and not context.store.holds(recording.path):
+    if not is_python or trusted:
+        return
+    is_copy = any(notice.code == COPIED_IN for each in attempts for notice in each.notices)
+    if not context.store.holds(recording.path) or (is_copy and not attempts[-1].made_here):
         raise InputError(
             f"{recording.path} holds a Python workflow from outside the store, and Python can do"
             " anything that you can. Read its source, then pass --trust."

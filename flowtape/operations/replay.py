@@ -60,7 +60,8 @@ def _todays_children(
             return find_child(asked, saved, edited.ref.language)
         except MissingChild:
             then = Path(attempt.started.cwd)
-            if cwd == then or attempt.imported or not context.store.holds(recording.path):
+            is_foreign = attempt.number < recording.run.first_local_attempt
+            if cwd == then or is_foreign or not context.store.holds(recording.path):
                 raise
             return find(name, path, then)
 

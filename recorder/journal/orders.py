@@ -64,6 +64,8 @@ def received(run_folder: Path) -> Iterator[ev.OrderGiven]:
 
 def obstacle(order: ev.OrderGiven, attempt: Attempt) -> str | None:
     """Return why an order cannot be applied to a run's latest attempt."""
+    if attempt.imported:
+        return "This run is Claude Code's, and can only be steered there."
     if order.attempt != attempt.number:
         return "The run was resumed meanwhile. Look at it again."
     if order.action in ("pause", "interrupt"):

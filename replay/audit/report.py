@@ -75,7 +75,7 @@ def audit(
     decisions = list(explain(run))
     findings = [
         *_chain(recording),
-        *(_against_summary(recording) if head is None else _against_head(recording, head)),
+        *(against_summary(recording) if head is None else _against_head(recording, head)),
         *_stored(run),
         *_unknown_events(run),
         *_own_keys(run, keys),
@@ -134,7 +134,7 @@ def _line_with_hash(recording: Recording, wanted: str) -> int | None:
     return next((line for line, head in enumerate(recording.heads(), 1) if head == wanted), None)
 
 
-def _against_summary(recording: Recording) -> Iterator[Finding]:
+def against_summary(recording: Recording) -> Iterator[Finding]:
     """No later line holds the hash of the last line. run.json does, unless it is out of date."""
     summary = recording.path / files.SUMMARY
     is_beside = recording.file == recording.path / files.JOURNAL

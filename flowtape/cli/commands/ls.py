@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from flowtape._recorder.context import Context
 from flowtape.cli.list_options import MOST_LISTED, list_options
+from flowtape.cli.text.figures import count
 from flowtape.cli.text.runs import runs_table
 from flowtape.cli.text.terminal import inline, say, show, show_json
 from flowtape.operations import runs
@@ -30,11 +31,20 @@ def command(
         show(runs_table(listed))
     else:
         say(f"No runs in {context.store.runs}." if wanted == runs.Filter() else "No run fits.")
+    if not (listed or context.store.ids()):
+        _tell_of_waiting_runs(context)
     for entry in listed:
         if isinstance(entry, runs.Damaged):
             say(inline(f"damaged: {entry.error}"))
     if not limit and next(found, None):
         say(f"These are the latest {MOST_LISTED}. --all lists the rest.")
+
+
+def _tell_of_waiting_runs(context: Context) -> None:
+    from flowtape.operations.import_runs import waiting_runs
+
+    if waiting := waiting_runs(context):
+        say(f"`flowtape import` finds {count(waiting, 'run')} to copy into the store.")
 
 
 def _as_data(entry: runs.Entry) -> dict[str, Any]:

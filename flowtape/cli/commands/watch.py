@@ -1,6 +1,6 @@
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 
 import click
@@ -12,8 +12,7 @@ from flowtape._recorder.journal.recording import Recording
 from flowtape.cli import ending
 from flowtape.cli.options import json_option, run_argument, status_option
 from flowtape.cli.progress import display
-from flowtape.cli.text.terminal import say
-from flowtape.operations import lookup
+from flowtape.operations import client_watch, lookup
 
 
 @click.command("watch")
@@ -25,10 +24,11 @@ from flowtape.operations import lookup
 def command(
     context: Context, run: str, statuses: tuple[str, ...], quiet: bool, as_json: bool
 ) -> None:
-    """Follow a run that another shell started, and end as it does.
+    """Follow a run that another shell or Claude Code started, and end as it does.
 
     The output and the exit code are those of `run`. Ctrl-C stops the watching, not the run.
     On a terminal, keys open, stop or retry a call, pause the run and answer its questions.
+    A run of Claude Code's need not be imported: its id and `last` find it too.
 
     \b
       flowtape watch last
@@ -43,16 +43,22 @@ def _follow(
     context: Context, reference: str, *, quiet: bool, statuses: Collection[str]
 ) -> Recording:
     """Show progress until no process holds the run, and return it as it then is."""
-    path = lookup.find_run(context, reference)
+    path = client_watch.find_run(context, reference)
+    if follower := client_watch.follower_of(context, path):
+        _show(follower.catch_up, quiet=quiet, statuses=statuses)
+        return follower.reading
     recording = lookup.open_run(context, path)
-    # Only flowtape's own journals are ever held, and only those can be read as they grow.
-    reader = Reader(lookup.journal_of(path)) if recording.held else None
-    if recording.run.created.imported and recording.status == "interrupted":
-        say("note: Another program's run cannot be followed. This is what its files hold now.")
+    catch_up = Reader(lookup.journal_of(path)).catch_up if recording.held else lambda: recording
+    return _show(catch_up, quiet=quiet, statuses=statuses)
+
+
+def _show(
+    catch_up: Callable[[], Recording], *, quiet: bool, statuses: Collection[str]
+) -> Recording:
     shown = None
     with ExitStack() as stack:
         while True:
-            recording = reader.catch_up() if reader else recording
+            recording = catch_up()
             if shown and shown.attempt is recording.run.latest:
                 shown.report()
             elif recording.run.attempts:

@@ -34,7 +34,7 @@ _SIGNS: list[tuple[Kind, re.Pattern[bytes]]] = [
     ("run", re.compile(rb'"runId"\s*:\s*"wf_')),
 ]
 _WAYS_TO_SESSIONS = ("projects/*/*", "*/*", "*", ".")
-_NOT_SEARCHED = {".git", "node_modules", "tool-results", "memory"}
+NOT_SEARCHED = {".git", "node_modules", "tool-results", "memory"}
 
 
 class Files(Struct):
@@ -88,17 +88,20 @@ def find_all(path: Path) -> Iterator[Files]:
     if not path.is_dir():
         return _runs_at(path)
     # The rest of a configuration folder holds no runs, and can be large.
-    is_home = (path / "projects").is_dir() and (
-        path.name == ".claude" or any(_inside_layout(path, _WAYS_TO_SESSIONS[:1]))
-    )
+    is_home = (path / "projects").is_dir() and (path.name == ".claude" or any(in_home(path)))
     top = path / "projects" if is_home else path
     return _distinct(_runs_under(top, path))
+
+
+def in_home(home: Path) -> Iterator[Path]:
+    """Yield where each run of a configuration folder is, without reading any."""
+    return _inside_layout(home, _WAYS_TO_SESSIONS[:1])
 
 
 def _runs_under(top: Path, named: Path) -> Iterator[Iterable[Files]]:
     errors: list[OSError] = []
     for folder, inner, _ in os.walk(top, onerror=errors.append):
-        inner[:] = sorted(set(inner) - _NOT_SEARCHED)
+        inner[:] = sorted(set(inner) - NOT_SEARCHED)
         yield _runs_in(Path(folder), named=Path(folder) == named)
     yield map(_unreadable, errors)
 
