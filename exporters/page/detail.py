@@ -3,16 +3,24 @@
 A reused call has no `work` of its own. The page shows that of the call that it came from.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from flowtape._exporters.page.source import Json, Source, Text
+from flowtape._exporters.page.source import Json, Patch, Source, Text
 from flowtape._recorder.journal.call_report import TryReport, describe
 from flowtape._recorder.journal.model import Attempt, Call
+
+
+class _Turn(Struct, frozen=True, gc=False):
+    role: str
+    # A tool's name, and the fields of its input. Any other turn is one part without a name.
+    name: str
+    parts: list[tuple[str, Text]]
 
 
 def call_data(source: Source, call: Call, most: int | None = None) -> Json:
@@ -42,7 +50,7 @@ def call_data(source: Source, call: Call, most: int | None = None) -> Json:
             "prompt": _cut(source, Text(report.prompt), most),
             "result": _cut(source, source.text(report.result), most) if call.is_origin else None,
             "tries": [_try(source, each, last[each.transcript] is each) for each in report.tries],
-            "patch": source.patch_of(call) if has_patch else None,
+            "patch": _patch(source, call) if has_patch else None,
         }
     return {name: value for name, value in data.items() if value}
 
@@ -71,7 +79,8 @@ def _searched(source: Source, call: Call) -> Iterator[str | None]:
     for try_ in report.tries:
         yield try_.error.message if try_.error else None
         yield from (f"{tool.name} {tool.summary or ''}" for tool in try_.tools)
-        yield from (f"{turn['name']} {turn['text']}" for turn in _turns(source, try_) or ())
+        for turn in _turns(source, try_) or ():
+            yield from (turn.name, *(value.text for _, value in turn.parts))
 
 
 def _cut(source: Source, value: Text, most: int | None) -> Text:
@@ -81,6 +90,20 @@ def _cut(source: Source, value: Text, most: int | None) -> Text:
     return replace(
         value, text=f"{source.redact(value.text)[:most]}… (`flowtape show` has the rest)"
     )
+
+
+def _patch(source: Source, call: Call) -> Patch:
+    def shown(diff: str) -> str:
+        # Git writes a binary file in an encoding that the redactor cannot see into.
+        text = source.redact(re.sub(r"(?ms)^GIT binary patch$.*", "Binary file\n", diff))
+        # The marks before its lines would keep a secret of several lines from being known.
+        unmarked = re.sub(r"(?m)^[-+ ]", "", text)
+        if source.redact(unmarked) == unmarked:
+            return text
+        return text.partition("\n")[0] + "\nLeft out, as it holds a secret\n"
+
+    patch = source.patch_of(call)
+    return replace(patch, text="".join(map(shown, re.split(r"(?m)^(?=diff --git )", patch.text))))
 
 
 def _try(source: Source, try_: TryReport, with_turns: bool) -> Json:
@@ -107,18 +130,19 @@ def _try(source: Source, try_: TryReport, with_turns: bool) -> Json:
     return {name: value for name, value in data.items() if value is not None}
 
 
-def _turns(source: Source, try_: TryReport) -> list[Json] | None:
+def _turns(source: Source, try_: TryReport) -> list[_Turn] | None:
     if not (source.transcripts and try_.transcript):
         return None
     turns = source.turns_of(try_.transcript)
     return None if turns is None else [_turn(source, role, text) for role, text in turns]
 
 
-def _turn(source: Source, role: str, text: str) -> Json:
+def _turn(source: Source, role: str, text: str) -> _Turn:
     """A tool's turn is its name and its input as JSON, or else a command line."""
     name, _, given = text.partition(" ")
     if role == "tool" and given.startswith("{"):
         with suppress(msgspec.DecodeError, RecursionError):
-            text = source.redact(msgspec.json.format(given))
-            return {"role": role, "name": name, "text": text, "json": True}
-    return {"role": role, "name": "", "text": source.redact(text)}
+            fields = msgspec.json.decode(given).items()
+            return _Turn(role, name, [(field, source.text(value)) for field, value in fields])
+    # The arrows after a file's line numbers would keep a key of several lines from being known.
+    return _Turn(role, "", [("", Text(source.redact(re.sub(r"(?m)^( *\d+)→", r"\1\t", text))))])

@@ -17,7 +17,7 @@ const actions = {
 let shown = {}, found = null, detail = null
 
 async function showChoices({ newer }) {
-  const wanted = chosen(), before = shown
+  const wanted = chosen, before = shown
   // An address that gains the number of the attempt on show names nothing new.
   const isOther = !run || (wanted.attempt !== before.attempt && wanted.attempt !== attempt.number)
   if (isOther || newer) {
@@ -95,12 +95,7 @@ async function follow() {
   setTimeout(follow, Math.max(run?.status === 'running' ? WHILE_LIVE : AFTERWARDS, 4 * (performance.now() - began)))
 }
 
-function showAddress() {
-  search.value = chosen().q
-  return show()
-}
-
-addEventListener('hashchange', showAddress)
+addEventListener('hashchange', followAddress)
 search.addEventListener('input', () => choose({ q: search.value }))
 search.addEventListener('keydown', event => {
   if (event.key === 'Enter' || event.key === 'ArrowDown') event.preventDefault(), timeline.focus()
@@ -119,9 +114,9 @@ byId('theme').addEventListener('click', () => {
   style.colorScheme = isDark ? 'light' : 'dark'
 })
 
-await showAddress()
+await followAddress()
 // An address that names an attempt which is not there still leads to the run, with the reason on top.
-if (!run && chosen().attempt) {
+if (!run && chosen.attempt) {
   const { textContent } = byId('trouble')
   await choose({ attempt: null, call: null })
   having(byId('trouble'), { hidden: false, textContent })

@@ -35,7 +35,7 @@ function masthead() {
     element('div',
       element('div.title', element('h1', brief(run.name || run.id)), having(pill(attempt.status), { id: 'status' }), attempt.dry && pill('dry')),
       attempt.description && element('p.description', own(attempt.description))),
-    element('p.provenance', element('code', run.id),
+    element('p.provenance', element('code', run.id), attempt.tags.map(([key, value]) => element('span.tag', brief(key, 30), '=', brief(value, 30))),
       attempt.answerers.length > 0 && element('span', attempt.answerers.join(', ')), attempt.number && element('time', started)),
   ]
 }
@@ -43,7 +43,7 @@ function masthead() {
 function attemptLink({ number, status, dry, inherited, usage }) {
   const node = element('a.chip', element(`i.dot.${status}`), `Attempt ${number}`,
     element('span.note', dotted([status, dry ? 'dry' : cost(usage), inherited && 'before the fork'])))
-  return having(node, { href: addressOf({ attempt: number, sort: chosen().sort }), ariaCurrent: number === attempt.number ? 'page' : null })
+  return having(node, { href: addressOf({ attempt: number, sort: chosen.sort }), ariaCurrent: number === attempt.number ? 'page' : null })
 }
 
 function banners() {

@@ -113,6 +113,7 @@ def attempt_data(source: Source, attempt: Attempt, reports: Reports) -> Json:
     return {
         "number": attempt.number,
         "description": attempt.started.script.description,
+        "tags": list(attempt.started.tags.items()),
         "answerers": [each.name for each in answered_by(attempt)],
         "started_at": attempt.started.at,
         "ended_at": until,

@@ -33,7 +33,7 @@ class Embedded {
   #textOf(attempt, { call, label, phase, origin }) {
     const detail = this.#call({ attempt, call }), { prompt, result, tries } = detail.work ?? this.#call(origin).work
     const ofTry = ({ error, tools, turns }) =>
-      [error?.message, tools.map(([name, summary]) => `${name} ${summary ?? ''}`), turns?.map(turn => `${turn.name} ${turn.text}`)]
+      [error?.message, tools.map(([name, summary]) => `${name} ${summary ?? ''}`), turns?.map(({ name, parts }) => [name, parts.map(([, value]) => value.text)])]
     return present([`#${call}`, label, phase, prompt.text, detail.models_used, result?.text, detail.error?.message,
       detail.files?.changed.map(file => file.path), tries.map(ofTry)]).join('\n').toLowerCase()
   }
@@ -70,7 +70,7 @@ const source = isServed ? new Served() : new Embedded()
 let run, attempt
 
 const NO_ATTEMPT = {
-  number: null, answerers: [], started_at: 0, ended_at: 0, banners: [], calls: [], logs: [],
+  number: null, answerers: [], tags: [], started_at: 0, ended_at: 0, banners: [], calls: [], logs: [],
   analysis: { critical_path: [], critical_running: 0, critical_queued: 0, barriers: [], lost_at_barriers: 0 },
 }
 

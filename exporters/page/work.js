@@ -50,22 +50,12 @@ function conversation(turns) {
   return having(element('div.turns', turns.slice(0, MOST_TURNS).map(describeTurn), rest), { inFull: () => turns.map(describeTurn) })
 }
 
-function describeTurn(turn) {
-  if (turn.role === 'agent') return element('div.turn.agent', block(turn))
-  const title = () => [element('span.role', turn.name || turn.role), element('span.gist', own(gistOf(turn)))]
-  return element(`div.turn.${turn.role}`, folded(title, () => (turn.json ? toolInput(turn) : block(turn))))
-}
-
-/** A text's first words, or the first text in a tool's input, which is mostly its path or command. */
-function gistOf({ text, json }) {
-  const start = text.slice(0, 300)
-  return ((json && /": "(.*?)(",?)?$/m.exec(start)?.[1].replaceAll('\\"', '"')) || start).replace(/\s+/g, ' ').trim()
-}
-
-/** Code in a tool's input is one JSON string, which reads better with its line breaks. */
-function toolInput({ text }) {
-  const unescaped = { n: '\n', t: '\t', '"': '"', '\\': '\\' }
-  return block({ text: text.replace(/\\([nt"\\])/g, (_, letter) => unescaped[letter]), json: true })
+/** A tool's input has named parts, of which the first is mostly its path or its command. */
+function describeTurn({ role, name, parts }) {
+  const texts = () => parts.map(([field, value]) => [field !== '' && element('p.field', field), block(value)])
+  if (role === 'agent') return element('div.turn.agent', texts())
+  const gist = (parts[0]?.[1].text ?? '').slice(0, 300).replace(/\s+/g, ' ')
+  return element(`div.turn.${role}`, folded(() => [element('span.role', name || role), own(gist)], texts))
 }
 
 function describePatch({ text, warnings }) {

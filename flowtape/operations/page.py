@@ -119,7 +119,7 @@ def _source(context: Context, recording: Recording, transcripts: bool) -> Source
 
 
 def _reports(context: Context, source: Source) -> Reports:
-    audited = audit(source.recording, context)
+    audited = audit(source.recording, context, prices=source.prices)
     reasons = {
         CallRef(each.attempt, each.call): Why(_reason(source, each), each.cause)
         for each in audited.calls
@@ -130,7 +130,7 @@ def _reports(context: Context, source: Source) -> Reports:
     return Reports(
         findings=audited.findings,
         reasons=reasons,
-        waste=[],
+        waste=audited.waste,
         usage=by_model.total.spent,
         by_phase=[(row.names["phase"], row.spent, row.saved) for row in by_phase.rows],
         by_model=[(row.names["model"], row.spent, row.saved) for row in by_model.rows],
@@ -162,9 +162,7 @@ def _patch(context: Context, recording: Recording, call: Call) -> Patch:
         found = changes_in(context, recording, str(call.number), call.attempt)
     except (FlowtapeError, OSError) as error:
         return Patch("", [f"The patch could not be made: {error}"])
-    # Git writes a binary file in an encoding that the redactor cannot see into.
-    text = re.sub(rb"(?ms)^GIT binary patch$.*?(?=^diff --git |\Z)", b"Binary file\n", found.patch)
-    return Patch(text.decode(errors="replace"), found.warnings)
+    return Patch(found.patch.decode(errors="replace"), found.warnings)
 
 
 def _number(query: Mapping[str, str], name: str) -> int | None:

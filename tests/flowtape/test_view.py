@@ -95,8 +95,8 @@ def test_transcripts_come_only_when_asked_for_and_are_redacted(cli, monkeypatch)
     page = Path(cli("view", folder, "--transcripts", env={"MY_TOKEN": SECRET}).stdout.strip())
     (detail,) = embedded(page.read_text(), "details-1")
     tool, output = detail["work"]["tries"][0]["turns"]
-    assert (tool["name"], json.loads(tool["text"])) == ("Bash", {"command": "login [hidden]"})
-    assert output["text"] == "def source_code(): [hidden]"
+    assert (tool["name"], tool["parts"]) == ("Bash", [["command", {"text": "login [hidden]"}]])
+    assert output["parts"] == [["", {"text": "def source_code(): [hidden]"}]]
     assert fetched(folder, "call", call="1") == detail
     assert fetched(folder, "matches", text="SOURCE_CODE bash") == [1]
     assert fetched(folder, "matches", text="hunter2") == []
@@ -108,6 +108,17 @@ def test_a_patch_comes_only_when_asked_for_and_is_the_commands(cli):
     assert "diff --git a/a" not in page_of(project.path)
     (detail,) = embedded(page_of(project.path, transcripts=True), "details-1")
     assert detail["work"]["patch"]["text"] == flowtape.changes(project.path, "1").patch.decode()
+
+
+def test_a_key_in_a_patchs_lines_is_left_out(cli):
+    project = Project(cli, ["a"])
+    project.write("a", f"-----BEGIN PRIVATE KEY-----\n{'MIIE' * 8}\n{'QUJD' * 8}\n")
+    project.commit()
+    project.add_line = lambda name, *_: project.write(name, "gone\n")
+    project.run(sequence("edit a"))
+    assert b"-QUJD" in flowtape.changes(project.path).patch
+    page = page_of(project.path, transcripts=True)
+    assert "diff --git a/a" in page and "QUJD" not in page
 
 
 def test_no_part_of_a_secret_is_quoted_as_a_change_or_a_label(cli):

@@ -391,9 +391,9 @@ def test_what_an_agent_did_is_shown_and_found(cli, view):
 
     page = view(folder, "#q=lease.py&call=2", transcripts=True)
     assert labels(page) == ["busy"]
-    for role, shown in (("tool", '"path": "queue"'), ("output", MARKUP)):
+    for role, shown in (("tool", "queue"), ("output", MARKUP)):
         page.click(f".turn.{role} summary")
-        assert shown in page.inner_text(f".turn.{role} .block")
+        assert shown in page.inner_text(f".turn.{role} .block >> nth=-1")
     assert page.locator("img, b").count() == 0
 
 
@@ -464,8 +464,10 @@ def test_ten_thousand_calls_by_keyboard_alone(cli, view):
     assert page.inner_text("#detail h2") == "item 9999."
     assert page.get_attribute("#timeline", "aria-activedescendant") == "call-9999"
     assert page.locator(".call").count() < 100
-    page.keyboard.press("k")
-    assert page.inner_text("#detail h2") == "item 9998."
+    # More changes of the address than Chromium allows in ten seconds.
+    page.keyboard.type("k" * 250)
+    assert page.inner_text("#detail h2") == "item 9749."
+    page.wait_for_url("**#attempt=1&call=9749")
     page.keyboard.press("Escape")
     assert page.is_hidden("#detail")
 
