@@ -7,6 +7,7 @@ when the attempt is journalled, or with the error that kept it from starting.
 import asyncio
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -70,6 +71,8 @@ async def detached(start: Start, options: RunOptions) -> Recording:
 
 def serve() -> None:
     """Be the detached process."""
+    # It was started with the stop signals blocked, which would make each agent slower to start.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     request = sys.stdin.buffer.read()
     # Its parent is then init, so the program that asked for it has no child to wait for.
     if os.fork():

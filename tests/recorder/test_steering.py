@@ -15,6 +15,7 @@ import pytest
 
 import flowtape
 from flowtape._recorder.backends.contract import BackendError
+from flowtape._recorder.backends.programs import signals
 from flowtape._recorder.engine.files.workspace import Workspace
 from flowtape._recorder.journal import orders, silence
 from flowtape._recorder.journal.reader import read
@@ -114,8 +115,12 @@ def test_another_process_can_tell_which_calls_are_silent(cli, monkeypatch):
 
 STARTING = """
 import asyncio, os
+from flowtape._recorder.backends.programs import signals
 from flowtape._recorder.backends.programs.process import Control, Launcher
 from flowtape._recorder.workspace.git import git
+
+# Ctrl-Z comes from a terminal. A real one would need a shell, or the job could not be stopped.
+signals._has_terminal = lambda: True
 
 async def main():
     launcher, quiet = Launcher(), {"output": len, "alive": int}
@@ -143,6 +148,29 @@ def test_ctrl_z_never_catches_a_process_half_started(cli):
                 os.killpg(job.pid, signal.SIGCONT)
         finally:
             os.killpg(job.pid, signal.SIGKILL)
+
+
+SUSPENDS_A_JOB = """
+import os, signal
+for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+    if not (job := os.fork()):
+        os.setpgid(0, 0)
+        signal.raise_signal(number)
+        os._exit(0)
+    assert os.WIFSTOPPED(os.waitpid(job, os.WUNTRACED)[1])
+    os.kill(job, signal.SIGKILL)
+print(len(signal.pthread_sigmask(signal.SIG_BLOCK, ())), "blocked")
+"""
+
+
+@pytest.mark.parametrize("place", ["terminal", "no terminal", "detached"])
+def test_job_control_works_in_an_agents_commands(cli, monkeypatch, tmp_path, place):
+    monkeypatch.setattr(signals, "_has_terminal", lambda: place == "terminal")
+    (agent := tmp_path / "agent.py").write_text(SUSPENDS_A_JOB)
+    options = {"backend": "command", "command": f"{sys.executable} {agent}"}
+    script = cli.project / cli.script("return agent('a')")
+    run = flowtape.run(script, detach=place == "detached", **options)
+    assert ended(run).result == "0 blocked"
 
 
 class TestDetaching:

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from flowtape._recorder import system, watchdog
 from flowtape._recorder.backends.contract import BackendError, Task
+from flowtape._recorder.backends.programs.signals import starting_agent
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.workspace.git import REPOSITORY_VARIABLES
 
@@ -116,8 +117,7 @@ class Launcher:
     ) -> Exit:
         """Run a program to its end. If `output` raises, the program is ended as on cancellation."""
         mark = next(self._unused_marks)
-        with system.starting_process():
-            process = self._start(command, cwd, environment)
+        process = self._start(command, cwd, environment)
         control.pid = process.pid
         system.mark_process(process.pid, mark)
         self._tell_watchdog(process.pid, kill_marker or "")
@@ -143,18 +143,22 @@ class Launcher:
         self, command: Sequence[str], cwd: str, environment: Mapping[str, str]
     ) -> subprocess.Popen[bytes]:
         try:
-            self._watchdog = self._watchdog or _start_watchdog(self._marks)
-            return subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                bufsize=0,
-                cwd=cwd,
-                env=environment,
-                # With no terminal, nothing in it can wait for a password.
-                start_new_session=True,
-            )
+            if not self._watchdog:
+                with system.starting_process():
+                    self._watchdog = _start_watchdog(self._marks)
+            with starting_agent() as in_child:
+                return subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    bufsize=0,
+                    cwd=cwd,
+                    env=environment,
+                    # With no terminal, nothing in it can wait for a password.
+                    start_new_session=True,
+                    preexec_fn=in_child,
+                )
         except OSError as error:
             raise BackendError("setup", f"cannot start {command[0]}: {error}") from None
         except ValueError as error:
