@@ -116,11 +116,15 @@ def _fitting(run: Run, call: Call, value: Any) -> Any:
 
 
 def _reader(context: Context, reference: lookup.Reference) -> Reader:
-    journal = lookup.journal_of(lookup.find_run(context, reference))
+    try:
+        journal = lookup.journal_of(lookup.find_run(context, reference))
+    except PermissionError as error:
+        raise InputError(f"Cannot open {error.filename}. {orders.OWNER_ONLY}") from None
     if not context.store.holds(journal.parent):
         raise InputError(
             f"{reference} is not in this store. Set FLOWTAPE_HOME to its store, or resume it here."
         )
+    orders.require_owner(journal.parent)
     if not (reader := Reader(journal)).catch_up().run.attempts:
         raise InputError(f"Run {journal.parent.name} has not begun an attempt.")
     return reader

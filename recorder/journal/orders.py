@@ -14,10 +14,13 @@ import msgspec
 from msgspec import UNSET
 
 from flowtape._recorder.clock import now
+from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.model import Attempt
 from flowtape._recorder.values import well_formed
+
+OWNER_ONLY = "Only the store's owner can steer a run: give the command as that user."
 
 
 def new(
@@ -37,8 +40,20 @@ def new(
     )
 
 
+def require_owner(folder: Path) -> None:
+    """Root can write there, but the run and its owner could not read what root wrote."""
+    if (owner := folder.stat().st_uid) != os.geteuid():
+        from tempfile import TemporaryFile
+
+        # Some mounts show all files under one user, whoever made them.
+        with TemporaryFile(dir=folder) as ours:
+            if os.fstat(ours.fileno()).st_uid != owner:
+                raise InputError(f"Run {folder.name} belongs to user {owner}. {OWNER_ONLY}")
+
+
 def send(run_folder: Path, order: ev.OrderGiven) -> Path:
     """Leave an order for the run's process, and return the file that is there until it is read."""
+    require_owner(run_folder)
     (run_folder / files.ORDERS).mkdir(0o700, exist_ok=True)
     files.replace(path := run_folder / files.ORDERS / order.id, msgspec.json.encode(order))
     return path

@@ -365,6 +365,15 @@ class TestAskingAPerson:
         flowtape.answer(paused, 2, {"ok": False})
         assert flowtape.resume(paused).result[0] == {"ok": False}
 
+    @pytest.mark.skipif(os.geteuid() != 0, reason="only root can enter another user's run")
+    def test_root_leaves_nothing_in_the_run_of_another_user(self, cli, paused):
+        os.chown(folder := Path(flowtape.load(paused).path), 65534, -1)
+        before = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+        for steer in (flowtape.stop, lambda run: flowtape.answer(run, 2, {"ok": True})):
+            with pytest.raises(flowtape.InputError, match="belongs to user 65534"):
+                steer(paused)
+        assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == before
+
     def test_an_open_question_waits_and_the_plan_knows_a_kept_answer(self, cli, paused):
         @dataclass
         class Approval:
@@ -388,7 +397,8 @@ class TestAskingAPerson:
         run = detach(f"return parallel([() => {ask}, () => agent('a')])", "a")
         assert f"next: flowtape answer {run} 1 VALUE" in cli("stop", run, *how).stderr
         shown = cli("show", run).stdout
-        assert "call 1 asks: Who?" in shown and f"next: flowtape answer {run} 1 TEXT" in shown
+        assert "1 call asked a person:\n    call 1 asks: Who?" in shown
+        assert f"next: flowtape answer {run} 1 TEXT" in shown
 
     def test_other_branches_go_on_and_a_live_run_gets_one_of_two_answers(self, detach):
         body = "return parallel([() => agent('Who?', { backend: 'human' }), () => agent('a')])"

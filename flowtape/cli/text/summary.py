@@ -45,7 +45,7 @@ def summary_text(recording: Recording, summary: Summary, again: Sequence[str] = 
         *_swallowed(attempt),
         *_files(recording, summary),
         *_cause(run, attempt),
-        *_listed([_question(run, call) for call in attempt.calls if call.state == "waiting"]),
+        *_questions(run, attempt),
     ]
     lines = (f"  {line}" for detail in details for line in detail.split("\n"))
     return "\n".join([headline, *lines, f"next: {next_step(recording, summary, again)}"])
@@ -108,6 +108,14 @@ def _began_to_write(call: Call) -> bool:
         each.started.tools == "unknown" or any(tool.writes for tool in each.tools.values())
         for each in call.all_tries
     )
+
+
+def _questions(run: Run, attempt: Attempt) -> Iterator[str]:
+    if waiting := [call for call in attempt.calls if call.state == "waiting"]:
+        # Without a line of their own above them, they would read as part of the list before.
+        if not ((error := attempt.ended and attempt.ended.error) and error.kind == "waiting"):
+            yield f"{figures.count(len(waiting), 'call')} asked a person:"
+        yield from _listed([_question(run, call) for call in waiting])
 
 
 def _question(run: Run, call: Call) -> str:
