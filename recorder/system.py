@@ -30,11 +30,11 @@ def sync_file(fd: int) -> None:
 
 @contextmanager
 def starting_process() -> Iterator[None]:
-    """Put off Ctrl-Z and the terminal's other stops until the block ends. Start every process so.
+    """Put off Ctrl-Z and the terminal's other stops until the block ends. Start each helper so.
 
     On Linux, Python starts one with vfork. If the child is stopped before its exec, the parent can
     neither stop nor go on, and the shell never gets its terminal back. The child inherits the
-    blocked signals, and has no use for them: none of flowtape's children works on the terminal.
+    blocked signals, so an agent, which may need them, is started with `starting_agent` instead.
     """
     import signal
 

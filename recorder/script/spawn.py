@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from io import FileIO
 
+from flowtape._recorder.system import starting_process
+
 
 class Process:
     """A host that waits to be told its limits, and the pipes to and from it.
@@ -24,7 +26,7 @@ class Process:
         (reads, inputs), (replies, writes) = os.pipe(), os.pipe()
         self.inputs, self.replies = FileIO(inputs, "w"), FileIO(replies)
         program = f"from {__package__}.{language}.engine import main; main()"
-        with FileIO(reads), FileIO(writes, "w"):
+        with FileIO(reads), FileIO(writes, "w"), starting_process():
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, str(reads), str(writes)],
                 pass_fds=[reads, writes],
