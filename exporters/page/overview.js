@@ -60,17 +60,19 @@ function figures() {
   const retried = calls.filter(call => call.tries.length > 1).length
   const paid = run.attempts.filter(each => !each.inherited).length
   const total = attempt.inherited ? 'paid before the fork' : paid > 1 ? `${cost(run.usage)} over ${paid} attempts` : 'in one attempt'
+  const toWaste = run.waste.length > 0
+    && element('dd.more', button('button.link', () => byId('waste').scrollIntoView({ block: 'center' }), 'Where to save'))
   return [
     ['Time', duration(attempt.ended_at - attempt.started_at), `up to ${count(mostAtOnce(), 'call')} at once`],
     ['Calls', whole(calls.length), [...notable.map(state => `${whole(tally(state))} ${state}`),
       ...(retried ? [`${whole(retried)} retried`] : [])].join(' · ') || 'none failed'],
     ['Tokens', dry ? '–' : tokens(usage), dry ? 'dry run' : `${compact(usage.input_tokens)} in · ${compact(usage.output_tokens)} out`],
-    ['Cost', dry ? '–' : cost(usage), dry && !tokensOf(run.usage) ? 'dry run' : total],
+    ['Cost', dry ? '–' : cost(usage), dry && !tokensOf(run.usage) ? 'dry run' : total, toWaste],
     ['Critical path', count(analysis.critical_path.length, 'call'),
       `ran ${duration(analysis.critical_running)} · queued ${duration(analysis.critical_queued)}`],
     ['Lost at barriers', duration(analysis.lost_at_barriers),
       analysis.barriers.length ? `${percent(analysis.lost_at_barriers, attempt.span)} of the time` : 'no result waited'],
-  ].map(([name, value, note]) => element('div', element('dt', name), element('dd.value', value), element('dd.note', note)))
+  ].map(([name, value, note, more]) => element('div', element('dt', name), element('dd.value', value), element('dd.note', note), more))
 }
 
 function mostAtOnce() {

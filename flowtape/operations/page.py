@@ -40,8 +40,8 @@ from flowtape._recorder.journal.summary import summarise
 from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.settings import DRY
 from flowtape._replay.audit.reasons import Decision
-from flowtape._replay.audit.report import audit
 from flowtape.operations import config, lookup
+from flowtape.operations.audit import audit_with_prices
 
 
 class Page(Struct, frozen=True):
@@ -119,7 +119,7 @@ def _source(context: Context, recording: Recording, transcripts: bool) -> Source
 
 
 def _reports(context: Context, source: Source) -> Reports:
-    audited = audit(source.recording, context, prices=source.prices)
+    audited = audit_with_prices(context, source.recording)
     reasons = {
         CallRef(each.attempt, each.call): Why(_reason(source, each), each.cause)
         for each in audited.calls

@@ -109,7 +109,7 @@ def labels(page):
 
 
 def figure(page, name):
-    return page.locator(f"#figures div:has(dt:text-is('{name}')) dd").all_inner_texts()
+    return page.locator(f"#figures div:has(dt:text-is('{name}')) dd:not(.more)").all_inner_texts()
 
 
 def rows(page, card):
@@ -214,7 +214,8 @@ def test_every_figure_is_the_commands_and_a_resume_explains_itself(cli, api, vie
     assert page.locator("#waste strong").all_inner_texts() == [
         dollars(each["cost_usd"]) for each in audit["waste"]
     ]
-    assert "schema-retry" in page.inner_text("#waste")
+    page.click("#figures button")
+    expect(page, "#waste li:has-text('schema-retry')").to_be_in_viewport()
 
     for number in (1, 2):
         page.click(f"#attempts a:nth-child({number})")
