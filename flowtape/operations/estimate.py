@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -24,7 +25,7 @@ from flowtape._recorder.journal.summary import Overview, answered_by
 from flowtape._recorder.project import same_project
 from flowtape._recorder.script.source import Script, recorded_script
 from flowtape._recorder.settings import HUMAN, Price, Settings
-from flowtape.operations import lookup
+from flowtape.operations import config, lookup
 from flowtape.operations.dry_run import DryRun, Group, count_calls, group_of, resolved
 from flowtape.operations.start import RunOptions
 
@@ -62,8 +63,10 @@ class Estimate(Struct, frozen=True, kw_only=True):
 
 async def estimate(context: Context, reference: lookup.Reference, options: RunOptions) -> Estimate:
     script = lookup.find_script(context, reference, options.settings)
-    planned = await count_calls(context, script, options.args, options.settings)
-    history = _History(context, script, options, planned)
+    # The count goes on past --max-agents, to say how far it would have to be raised.
+    flags = {**options.settings, "max_agents": "none"}
+    planned = await count_calls(context, script, options.args, flags)
+    history = _History(context, script, flags, planned)
     samples = {run.id: await history.scaled(run) for run in islice(history, MOST_RUNS)}
     counts = {Group(row.phase, row.backend, row.model): row.calls for row in planned.rows}
     groups = dict.fromkeys([*counts, *(group for each in samples.values() for group in each)])
@@ -71,24 +74,30 @@ async def estimate(context: Context, reference: lookup.Reference, options: RunOp
     for group in groups:
         # A run that never came to a branch that the dry run misses too paid nothing for it.
         costs = (each.get(group, None if group in counts else 0.0) for each in samples.values())
-        known = [round(cost, 6) for cost in costs if cost is not None]
+        known = [round(cost, 6) for cost in costs if cost is not None and group in history.made]
         low, high = min(known, default=None), max(known, default=None)
         rows.append(Row(group.phase, group.backend, group.model, counts.get(group, 0), low, high))
     is_known = any(row.low_usd is not None for row in rows)
     missing = sum(row.calls for row in rows if row.low_usd is None and row.backend != HUMAN)
     notes = [*planned.notices, *planned.problems[:5]]
-    if not is_known:
+    if not samples:
         notes.append(history.why_none())
     elif missing:
-        notes.append(f"The range leaves out {missing:,} call(s) that no earlier run was like.")
+        notes.append(f"No earlier run says what {missing:,} of these calls cost.")
     if is_known and planned.error:
         notes.append("The dry run did not end, so the range is of the earlier runs as they were.")
+    high_usd = round(sum(row.high_usd or 0 for row in rows), 6)
+    caps = config.settings_for(context, options.settings)
+    if sum(row.calls for row in rows if row.backend != HUMAN) > caps.max_agents:
+        notes.append(f"The run would pause at --max-agents {caps.max_agents:,}.")
+    if caps.max_cost is not None and high_usd > caps.max_cost:
+        notes.append(f"The run may pause at --max-cost {caps.max_cost:g}.")
     return Estimate(
         name=script.ref.name,
         calls=planned.calls,
         rows=rows,
         low_usd=round(sum(row.low_usd or 0 for row in rows), 6) if is_known else None,
-        high_usd=round(sum(row.high_usd or 0 for row in rows), 6) if is_known else None,
+        high_usd=high_usd if is_known else None,
         complete=is_known and not missing,
         runs=list(samples) if is_known else [],
         error=planned.error,
@@ -100,12 +109,14 @@ class _History:
     """The earlier runs of a workflow that say what it costs, the latest first."""
 
     def __init__(
-        self, context: Context, script: Script, options: RunOptions, planned: DryRun
+        self, context: Context, script: Script, flags: Mapping[str, Any], planned: DryRun
     ) -> None:
-        self._context, self._script, self._flags = context, script, options.settings
+        self._context, self._script, self._flags = context, script, flags
         self._planned, self._settings = planned, planned.settings
         self._counted: dict[bytes, DryRun | None] = {}
         self._passed_over: Counter[str] = Counter()
+        # The groups of which some run that was scaled really made a call.
+        self.made: set[Group] = set()
 
     def __iter__(self) -> Iterator[Run]:
         context, ref = self._context, self._script.ref
@@ -138,6 +149,7 @@ class _History:
         for call in run.latest.calls:
             made[group := group_of(run, call)] += 1
             spent[group] += _cost(call, self._settings.prices) or 0
+        self.made.update(resolved(group, self._settings) for group in made)
         now = self._planned.groups
         then = None if self._planned.error else await self._dry_run_of(run)
         costs: defaultdict[Group, float] = defaultdict(float)
@@ -161,13 +173,15 @@ class _History:
 
     async def _dry_run_of(self, run: Run) -> DryRun | None:
         started = run.latest.started
-        # Python runs only where the user names it, so today's script stands in for the old one.
-        is_own = started.script.language == "javascript" and run.sources[started.script.source]
+        is_same = started.script.source == self._script.ref.source
+        # Python runs only where the user names it.
+        if not is_same and started.script.language != "javascript":
+            return None
         key = msgspec.json.encode([started.script.source, repr(started.args)])
         if key not in self._counted:
             self._counted[key] = None
             with suppress(FlowtapeError):
-                script = recorded_script(started.script, run.sources) if is_own else self._script
+                script = self._script if is_same else recorded_script(started.script, run.sources)
                 counted = await count_calls(self._context, script, started.args, self._flags)
                 self._counted[key] = None if counted.error else counted
         return self._counted[key]

@@ -40,6 +40,17 @@ def test_the_range_follows_the_args_and_what_real_answers_led_to(cli):
     assert estimate.runs == [dear.run_id, cheap.run_id]
     assert flowtape.estimate(script, ["a", "b"]).high_usd == dear.usage.cost_usd
     assert len(flowtape.list_runs()) == 2
+    capped = flowtape.estimate(script, ["a", "b"], max_agents=1, max_cost=10)
+    assert (capped.calls, capped.error) == (4, None)
+    assert "--max-agents 1" in capped.notes[0] and "--max-cost 10" in capped.notes[1]
+
+
+def test_a_phase_that_only_placeholders_reached_is_not_taken_for_free(cli):
+    script = cli.script("if (await agent('a') !== 'one') await agent('b', { phase: 'Fix' })")
+    flowtape.run(script, backend=billing(1))
+    assert rows(flowtape.estimate(script))[1] == ("Fix", 1, None, None)
+    flowtape.run(script, backend=billing(1, "two"))
+    assert rows(flowtape.estimate(script))[1] == ("Fix", 1, 0, 1)
 
 
 def test_a_resumed_run_counts_what_its_results_cost_and_new_calls_stay_unknown(cli):
