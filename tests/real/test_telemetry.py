@@ -28,7 +28,7 @@ pytestmark = pytest.mark.real
 
 TOOLS = Path(os.environ.get("FLOWTAPE_TEST_TOOLS") or Path.home() / ".cache/flowtape-test-tools")
 DOCS = Path(__file__).parents[2] / "docs/telemetry.md"
-DASHBOARD = Path(__file__).parents[2] / "grafana/flowtape.json"
+DASHBOARD = Path(__file__).parents[2] / "examples/grafana-dashboard.json"
 SCRIPT = """
 phase('Find')
 await parallel(['one', 'two', 'three [[fail1=400]]'].map(prompt => () => agent(prompt)))
