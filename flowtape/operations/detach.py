@@ -19,6 +19,7 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from flowtape._recorder import sandbox
 from flowtape._recorder.errors import FlowtapeError, InputError, JournalError, ScriptError
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import read
@@ -47,6 +48,11 @@ async def detached(start: Start, options: RunOptions) -> Recording:
         raise InputError("A function as the backend lives in this process, so it cannot detach.")
     if options.gated:
         raise InputError("A detached run has no exit code for --expect. Leave one of them out.")
+    if sandbox.ends_with_command():
+        raise InputError(
+            "This sandbox ends every process with the command, so a detached run would be killed"
+            f" at once. {sandbox.WAY_OUT} Or leave out --detach."
+        )
     sent = replace(options, warn=_warn, watchers=(), waits_for_people=False)
     # A file, because the script's process would keep a pipe open for as long as the run goes on.
     with TemporaryFile("w+", errors="replace") as stderr:
@@ -73,6 +79,7 @@ def serve() -> None:
     """Be the detached process."""
     # It was started with the stop signals blocked, which would make each agent slower to start.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    sandbox.let_threads_wake_asyncio()
     request = sys.stdin.buffer.read()
     # Its parent is then init, so the program that asked for it has no child to wait for.
     if os.fork():

@@ -22,6 +22,9 @@ from flowtape.operations.signals import until_signalled
 from flowtape.operations.start import run
 from flowtape.operations.write import SIZES, Written, write
 
+# In the suggested run. --command is left out, since it may hold a secret.
+_REPEATED = ("backend", "model", "args", "max_agents", "max_tokens", "max_cost")
+
 
 @click.command("write")
 @click.argument("task")
@@ -48,8 +51,8 @@ def command(
       flowtape write 'Find dead code in src/, and verify each finding' --backend claude -o dead.js
       flowtape write 'Compare three names for the library' --size small --run --max-cost 1
     """
-    if not will_run and (given := next((n for n in ("expect", "detach") if options[n]), None)):
-        raise InputError(f"--{given} is for the written workflow's run. Add --run.")
+    if not will_run and (flag := next((n for n in ("expect", "detach") if options[n]), None)):
+        raise InputError(f"--{flag} is for the written workflow's run. Add --run.")
     foreground, stopped_by = Foreground(**options), [signal.SIGINT]
     writing = write(
         context,
@@ -63,6 +66,7 @@ def command(
     try:
         written = asyncio.run(until_signalled(writing, stopped_by.append))
     except asyncio.CancelledError:
+        say("The writing was interrupted, and there is no script.")
         sys.exit(ending.exit_code(None, stopped_by[-1]))
     if not (written.ok and options["quiet"]):
         say(_summary(written))
@@ -73,8 +77,9 @@ def command(
     elif written.script and output is None:
         show_value(written.script.removesuffix("\n"))
     if written.path and not options["quiet"]:
-        backend = ("--backend", options["backend"]) if options["backend"] else ()
-        say(f"next: {next_step.command('run', output or written.path, *backend)}   # once read")
+        given = (name for name in _REPEATED if options[name])
+        flags = [word for name in given for word in (f"--{name.replace('_', '-')}", options[name])]
+        say(f"next: {next_step.command('run', output or written.path, *flags)}   # once read")
     sys.exit(0 if written.ok else ending.EXIT_CODES["paused"] if written.status == "paused" else 1)
 
 
@@ -89,13 +94,13 @@ async def _notices(told: set[str], recording: Recording) -> AsyncIterator[None]:
 
 
 def _summary(written: Written) -> str:
-    spent = f"{figures.tokens(written.usage)} tokens, {figures.cost(written.usage)}"
-    how = f"in {figures.count(written.rounds, 'round')} ({written.run_id}; {spent})"
+    rounds, spent = figures.count(written.rounds, "round"), figures.spending(written.usage)
+    how = f"in {rounds}, as {written.run_id}: {spent}"
     if not written.ok:
         problems = (indented(f"Error: {each}") for each in written.problems)
         shown = f"next: {next_step.command('show', written.run_id)}"
         return "\n".join([*problems, f"No script was written {how}.", shown])
-    lines = [f"Written {how}. On placeholders it makes {figures.count(written.calls, 'call')}."]
+    lines = [f"Written {how}.\nOn placeholders it makes {figures.count(written.calls, 'call')}."]
     rows = [
         [
             *(one_line(each or "-", 40) for each in (row.phase, row.backend, row.model)),
