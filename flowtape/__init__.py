@@ -23,7 +23,7 @@ _HOMES = {
         "estimate estimate_async markdown "
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
-        " changes apply undo checkout search"
+        " changes apply undo checkout share search"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
@@ -47,6 +47,7 @@ _HOMES = {
     "flowtape.operations.page": ("Page"),
     "flowtape.operations.plan": ("Plan"),
     "flowtape.operations.runs": ("Damaged"),
+    "flowtape.operations.share": ("Shared"),
     "flowtape.operations.steer": ("Steered"),
     "flowtape.operations.trust": ("Trust"),
     "flowtape.operations.usage": ("Usage"),
@@ -102,6 +103,7 @@ if TYPE_CHECKING:
         run,
         run_async,
         search,
+        share,
         stop,
         trust,
         undo,
@@ -118,6 +120,7 @@ if TYPE_CHECKING:
     from flowtape.operations.page import Page
     from flowtape.operations.plan import Plan
     from flowtape.operations.runs import Damaged
+    from flowtape.operations.share import Shared
     from flowtape.operations.steer import Steered
     from flowtape.operations.trust import Trust
     from flowtape.operations.usage import Usage
@@ -168,6 +171,7 @@ __all__ = [
     "Run",
     "RunIncomplete",
     "ScriptError",
+    "Shared",
     "Steered",
     "Task",
     "Trust",
@@ -204,6 +208,7 @@ __all__ = [
     "run",
     "run_async",
     "search",
+    "share",
     "stop",
     "trust",
     "undo",

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from flowtape.operations.plan import Plan
     from flowtape.operations.resume import ResumeOptions
     from flowtape.operations.runs import Entry
+    from flowtape.operations.share import Shared
     from flowtape.operations.start import RunOptions
     from flowtape.operations.steer import Steered
     from flowtape.operations.trust import Trust
@@ -365,6 +366,15 @@ def view(run: Reference, output: Reference | None = None, *, attempt: int | None
     from flowtape.operations.page import write_page
 
     return write_page(Context.current(), run, output, attempt)
+
+
+def share(
+    run: Reference, output: Reference, *, content: bool = True, transcripts: bool = False
+) -> Shared:
+    """Write a redacted copy of a run into a new folder, as a journal and a page."""
+    from flowtape.operations.share import share
+
+    return share(Context.current(), run, output, content=content, transcripts=transcripts)
 
 
 def check(*scripts: Reference) -> Checked:

@@ -77,6 +77,25 @@ _OPTION_NAME = re.compile(r"-.*|\w+[_.-][\w.-]+")
 _SCHEME = r"(?:(?:Bearer|Basic|Token) +)?"
 _JSON_FIELD = re.compile(rf'"([\w-]+)" *: *"{_SCHEME}([^"]+)"')
 _TOKEN_IN_HOST = re.compile(r"(?<![a-z0-9])(?=[a-z]*\d)[a-z0-9]{20,}", re.IGNORECASE)
+# In a run's own text, a name must say more than a variable's does: most keys there are no secret.
+_LABEL_WORD = re.compile(
+    r"key|token|secret|pass|pwd|credential|authorization|cookie", re.IGNORECASE
+)
+_LABEL = re.compile(
+    r"(?:(?i:(?:api|access|secret|private|auth|license|encryption|signing|master)[_-]?key"
+    r"|token|secret|passw(?:or)?d|passphrase|credentials?|authorization|cookie)|_KEY|_PASS|_PWD)$"
+)
+_LABELLED = re.compile(
+    r"""(?<![\w-])(?=[\w-]{0,80}?(?i:""" + _LABEL_WORD.pattern + r"""))"""
+    r"""(?P<name>[\w-]{3,80}+)(?=\\*["']?(?P<sign>[ \t]*[:=][ \t]*| is | )"""
+    r"""(?:\\*(?P<quote>["'`])""" + _SCHEME + r"""(?P<quoted>[^\n]{1,500}?)\\*(?P=quote)"""
+    r"""|(?P<scheme>(?:Bearer|Basic|Token) +)?(?P<bare>[^\s"'`\\,;(){}\[\]<>]++)(?![(\[])))"""
+)
+_PLACEHOLDER = re.compile(
+    r"[$<{%\[~*]|\.?/|\w+://|(?:process|os|self|this)\."
+    r"|(?:required|optional|undefined|redacted|password|true|false)$",
+    re.IGNORECASE,
+)
 
 
 def redactor(secrets: Iterable[str], shapes: Iterable[str] = ()) -> Redact:
@@ -98,11 +117,14 @@ def redactor(secrets: Iterable[str], shapes: Iterable[str] = ()) -> Redact:
 
 def redactor_for(environment: Mapping[str, str], *settings: Settings) -> Redact:
     """Return the redactor of all that is known to be secret here."""
-    secrets = list(secrets_in_environment(environment))
+    return redactor(known_secrets(environment, *settings))
+
+
+def known_secrets(environment: Mapping[str, str], *settings: Settings) -> Iterator[str]:
+    yield from secrets_in_environment(environment)
     for each in settings:
-        secrets += secrets_in_command(each.command or "")
-        secrets += (secret for url in each.endpoints.values() for secret in secrets_in_url(url))
-    return redactor(secrets)
+        yield from secrets_in_command(each.command or "")
+        yield from (secret for url in each.endpoints.values() for secret in secrets_in_url(url))
 
 
 def for_journal(settings: Settings, environment: Mapping[str, str]) -> Settings:
@@ -185,6 +207,36 @@ def secrets_in_command(command: str) -> Iterator[str]:
             yield from secrets_in_command(word)
         elif url := _URL.search(word):
             yield from secrets_in_url(url[0])
+
+
+def secrets_in_value(value: object) -> Iterator[str]:
+    """Yield what a JSON value labels as a secret: by a key, or in text such as `PASSWORD=...`."""
+    if isinstance(value, str):
+        for found in _LABELLED.finditer(value) if _LABEL_WORD.search(value) else ():
+            name, text = found["name"], found["quoted"] or found["bare"].rstrip(".:!?")
+            # Elsewhere a bare word is more likely a variable, a type or the rest of a sentence.
+            is_setting = found["sign"] == "=" and (name.isupper() or "password" in name)
+            is_literal = found["quoted"] or found["scheme"] or is_setting or _looks_random(text)
+            is_labelled = found["sign"] != " " or name.startswith("--")
+            if is_labelled and is_literal and _is_labelled_secret(name, text):
+                yield text
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if type(item) in (str, int):
+                text = re.sub(f"^{_SCHEME}", "", str(item))
+                yield from [text] if _is_labelled_secret(name, text) else []
+            yield from secrets_in_value(name)
+            yield from secrets_in_value(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from secrets_in_value(item)
+
+
+def _is_labelled_secret(name: str, text: str) -> bool:
+    if not _LABEL.search(name) or _PLACEHOLDER.match(text) or not _is_distinct(text):
+        return False
+    is_password = "pass" in name.lower()
+    return is_password or not (" " in text or (text.isdecimal() and len(text) < _SHORT))
 
 
 def without_secrets(url: str) -> str:

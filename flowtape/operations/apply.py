@@ -102,6 +102,7 @@ def apply(
 
 def _refuse_if_unfit(recording: Recording) -> None:
     run = recording.run
+    run.require_original("applied or undone")
     if recording.held:
         raise InputError(f"Run {run.id} is still running. Stop it, or wait for it.")
     if run.unknown_events:

@@ -43,6 +43,7 @@ def checkout(
     trust: bool,
 ) -> Checkout:
     recording, target = open_with_last_edits(context, reference), context.path(folder)
+    recording.run.require_original("checked out")
     found = lookup.find_call(recording.run.attempt(attempt), call)
     source = found.origin or found
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):

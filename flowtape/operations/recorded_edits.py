@@ -135,7 +135,8 @@ def open_with_last_edits(context: Context, reference: lookup.Reference) -> Recor
     """Open a run. If it was killed, first record what its calls did after the last snapshot."""
     recording = lookup.open_run(context, reference)
     run = recording.run
-    if recording.held or run.unknown_events or not lookup.is_stored(context, recording):
+    is_ours_to_add_to = not (recording.held or run.unknown_events or run.redacted)
+    if not (is_ours_to_add_to and lookup.is_stored(context, recording)):
         return recording
     if not (killed_calls(run) and (folder := Path(run.latest.started.cwd)).is_dir()):
         return recording

@@ -71,6 +71,7 @@ async def resume(
             recording = journal.recording
         else:
             recording = unstored or lookup.open_with_stored_copy(context, found)
+        recording.run.require_original("resumed")
         lookup.require_trust(context, recording, how.trust)
         if not (how.plan or how.force):
             _refuse_if_going(context, recording)

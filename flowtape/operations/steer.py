@@ -75,6 +75,7 @@ def answer(
     """Give it to the live run, or else keep it for the next resume. `typed` text may be JSON."""
     reader = _reader(context, reference)
     recording = reader.catch_up()
+    recording.run.require_original("answered")
     asking = lookup.find_call(recording.run.latest, call)
     order = orders.new("answer", asking.attempt, asking.number)
     _require_no_obstacle(order, recording.run)

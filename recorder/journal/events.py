@@ -208,6 +208,19 @@ class RunCreated(Tagged, tag="run", kw_only=True):
     at: Time
     parent: Parent | None = None
     imported: Imported | None = None
+    # Random, and left out of a shared copy. So its head gives away nothing that such a copy lacks.
+    nonce: str | None = None
+
+
+class Redacted(Tagged, tag="redacted", kw_only=True):
+    """The journal is a copy that `share` made. Its texts are not the run's, so it is only read."""
+
+    # The original's.
+    head: str
+    # False: it has only structure, times and usage.
+    content: bool
+    # How many of each kind were taken out.
+    removed: dict[str, int] = {}
 
 
 class SourceStored(Tagged, tag="source", kw_only=True):
@@ -575,6 +588,7 @@ Progress = (
 )
 Event = (
     RunCreated
+    | Redacted
     | SourceStored
     | SchemaStored
     | AttemptStarted

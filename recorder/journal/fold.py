@@ -67,6 +67,10 @@ def _unknown(run: Run, event: ev.Unknown) -> None:
     run.unknown_events.setdefault(event.event, []).append(len(run.attempts))
 
 
+def _redacted(run: Run, event: ev.Redacted) -> None:
+    run.redacted = event
+
+
 def _source(run: Run, event: ev.SourceStored) -> None:
     run.sources[event.id] = event.text
 
@@ -211,6 +215,7 @@ def _cancel(run: Run, event: ev.CallCancelled) -> None:
 _STEPS: dict[type, Callable[[Run, Any], object]] = {
     ev.RunCreated: _run,
     ev.Unknown: _unknown,
+    ev.Redacted: _redacted,
     ev.SourceStored: _source,
     ev.SchemaStored: _schema,
     ev.AttemptStarted: _attempt,

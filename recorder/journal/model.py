@@ -350,6 +350,8 @@ class Run(Struct):
     schemas: dict[str, Any] = {}
     # Each kind of event that only a later release knows -> the attempts in which it occurs.
     unknown_events: dict[str, list[int]] = {}
+    # Set in a copy that `share` made.
+    redacted: ev.Redacted | None = None
     files: History = field(default_factory=History)
     # How many events were folded, and the highest delivery number among them.
     length: int = 1
@@ -375,6 +377,14 @@ class Run(Struct):
     @property
     def usage(self) -> Tally:
         return Tally.of(attempt.usage for attempt in self.own_attempts)
+
+    def require_original(self, verb: str) -> None:
+        """Refuse to act on a shared copy, whose script, results and files are not the run's."""
+        if self.redacted:
+            raise InputError(
+                f"Run {self.id} is a redacted copy, so it cannot be {verb}. Ask for the original,"
+                " or look at the copy with show, view, usage or audit."
+            )
 
     def folder_of(self, call: Call) -> str:
         """Return the folder that a call worked in, relative to the one that was recorded."""

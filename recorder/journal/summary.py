@@ -123,6 +123,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     seconds: float
     parent: ev.Parent | None
     imported: ev.Imported | None
+    redacted: ev.Redacted | None = None
     calls: Counts
     usage: Totals
     spend: list[Spend]
@@ -184,6 +185,7 @@ def _summarise(recording: Recording) -> Summary:
         seconds=sum(each.last_at - each.started.at for each in run.own_attempts) / SECOND,
         parent=run.created.parent,
         imported=run.created.imported,
+        redacted=run.redacted,
         calls=count_calls(latest) if latest else Counts(),
         usage=Totals.of(run.usage),
         spend=spend_of(run),

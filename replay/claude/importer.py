@@ -66,6 +66,8 @@ def stored_copy(client_run: ClientRun, store: Store) -> Recording:
     stored = read(journal) if journal.is_file() else Recording.empty(journal.parent)
     if stored.events and stored.run.created.imported is None:
         raise InputError(f"The store has a run {client_run.id} of flowtape's own. Remove it first.")
+    if stored.run.redacted:
+        raise InputError(f"The store has a redacted copy of {client_run.id}. Remove it first.")
     return stored
 
 

@@ -54,7 +54,7 @@ def test_the_published_schemas_describe_every_kind_of_line_and_run_json():
         schema = json.loads((ROOT / f"docs/schema/{name}.schema.json").read_bytes())
         return jsonschema.Draft202012Validator(schema)
 
-    journals = GOLDEN.parent.glob("format-*/journal.jsonl")
+    journals = GOLDEN.parent.glob("*/journal.jsonl")
     events = [json.loads(each) for path in journals for each in path.read_bytes().splitlines()]
     line = validator("journal")
     for event in events:

@@ -38,6 +38,8 @@ def reference_of(recording: Recording) -> str:
 
 def next_step(recording: Recording, summary: Summary, again: Sequence[str]) -> str:
     run = reference_of(recording)
+    if recording.run.redacted:
+        return command("view", run)
     if summary.status == "running":
         return command("watch", run)
     if summary.status == "completed" and not summary.dry:

@@ -25,6 +25,9 @@ NUMBERS = ("CALL", "TIME", "TRIES", "TOKENS", "COST")
 
 def provenance(recording: Recording) -> Iterator[str]:
     """Say where a run came from, unless it began here."""
+    if mark := recording.run.redacted:
+        lacking = "" if mark.content else " without content"
+        yield f"a redacted copy{lacking} of the run with head {mark.head}"
     if parent := recording.run.created.parent:
         yield f"forked from {parent.run_id} after attempt {parent.attempts}"
     if imported := recording.run.created.imported:

@@ -202,7 +202,7 @@ def _results_by_key(run: Run) -> dict[str, list[Call]]:
     """The latest first. A result that its own run discarded with --rerun was not wanted."""
     discards = {delivery for each in run.attempts for delivery in each.started.discards}
     results = defaultdict(list)
-    for attempt in reversed([] if run.unknown_events else run.attempts):
+    for attempt in reversed([] if run.unknown_events or run.redacted else run.attempts):
         for call in attempt.calls:
             if call.tries and call.answer and not (call.error or call.answer.delivery in discards):
                 results[call.made.key].append(call)

@@ -1,0 +1,96 @@
+"""What `--transcripts` adds to a copy: agents' conversations, and both sides of their edits.
+
+Only whole messages and text files are taken. A stream's pieces may split a secret in two, and
+nothing can be found in an image or another binary file.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+from msgspec import Struct
+
+from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.workspace.contents import RunContents
+
+# The fields that are kept of each kind of block in a message.
+_BLOCKS = {
+    "text": ("text",),
+    "thinking": ("thinking",),
+    "tool_use": ("id", "name", "input"),
+    "tool_result": ("tool_use_id", "is_error"),
+    "image": (),
+}
+
+
+class Attachments(Struct, frozen=True):
+    """As they are stored, not yet scrubbed. Each is under the name that the journal has for it."""
+
+    transcripts: dict[str, list[Any]] = {}
+    contents: dict[str, str] = {}
+
+
+def attachments_of(recording: Recording) -> Attachments:
+    found, stored = Attachments(), RunContents(recording.path, read_only=True)
+    for event in recording.events:
+        if isinstance(event, ev.TryStarted) and event.transcript:
+            if rows := list(_rows(recording.path, event.transcript)):
+                found.transcripts[event.transcript] = rows
+        elif isinstance(event, ev.SnapshotTaken):
+            # A change that no call made is the user's own work, and no part of a patch.
+            edits = (change for change in event.changes if change.calls)
+            for version in {each for edit in edits for each in (edit.old, edit.new) if each}:
+                with suppress(UnicodeDecodeError):
+                    if (content := stored.get(version)) is not None and b"\0" not in content:
+                        found.contents[version] = content.decode()
+    return found
+
+
+def _rows(folder: Path, name: str) -> Iterator[Any]:
+    # The journal may be someone else's, and a name can hold a null byte or lead anywhere.
+    with suppress(OSError, ValueError, RuntimeError):
+        path = (folder / name).resolve()
+        if path.is_relative_to(folder.resolve()) and path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as lines:
+                yield from filter(None, map(_row, lines))
+
+
+def _row(line: str) -> Any:
+    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        # orjson refuses to write what is nested too deeply to be scrubbed.
+        orjson.dumps(row := orjson.loads(line))
+        match row:
+            case {"type": "user" | "assistant" as speaker, "message": {"content": content}}:
+                return {"type": speaker, "message": {"content": _content(content)}}
+            case {"type": "item.completed", "item": dict(item)}:
+                return {"type": "item.completed", "item": _without_images(item)}
+    return None
+
+
+def _content(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    blocks = []
+    for block in content:
+        match block:
+            case str():
+                blocks.append({"type": "text", "text": block})
+            case {"type": str(kind)} if kind in _BLOCKS:
+                kept = {name: block[name] for name in ("type", *_BLOCKS[kind]) if name in block}
+                inner = {"content": _content(block.get("content"))} if kind == "tool_result" else {}
+                blocks.append(kept | inner)
+    return blocks
+
+
+def _without_images(value: Any) -> Any:
+    match value:
+        case {"type": "image" | "audio" as kind}:
+            return {"type": kind}
+        case dict():
+            return {name: _without_images(item) for name, item in value.items()}
+        case list():
+            return list(map(_without_images, value))
+    return value

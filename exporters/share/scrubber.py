@@ -1,0 +1,201 @@
+"""Takes secrets, home folders, user names and email addresses out of text and JSON values.
+
+It finds them as they are written, and inside Base64, hex and the escapes of URLs, HTML and JSON,
+also one within another. An encoded word that holds one is hidden whole.
+"""
+
+import html
+import json
+import re
+import unicodedata
+from base64 import b64decode
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from flowtape._recorder.redaction import HIDDEN, redactor
+
+HOME, USER, EMAIL = "~", "[user]", "[email]"
+# Accounts that name nobody. As words they would spoil ordinary text, so only their homes go.
+_NOBODY = frozenset(
+    [
+        "admin",
+        "agent",
+        "app",
+        "build",
+        "builder",
+        "claude",
+        "codex",
+        "dev",
+        "developer",
+        "docker",
+        "ec2-user",
+        "git",
+        "guest",
+        "home",
+        "human",
+        "jenkins",
+        "nobody",
+        "node",
+        "python",
+        "root",
+        "runner",
+        "sandbox",
+        "test",
+        "tester",
+        "tmp",
+        "ubuntu",
+        "unknown",
+        "user",
+        "vscode",
+        "work",
+        "worker",
+        "workspace",
+    ]
+)
+# A shorter name also occurs inside ordinary words, so it is hidden only as a word.
+_LONG_NAME = 6
+_MOST_ENCODINGS = 3
+
+_PATH_START = r"(?:(?<![\w.~-])|(?<=\\[nrt]))"
+ANY_HOME = (
+    rf"(?:{_PATH_START}(?:/mnt/[a-z]|/var|/usr|/export)?/(?:home|Users)/|[A-Za-z]:\\+Users\\+)"
+    r"([\w$-]+(?:[.@][\w-]+)*)"
+)
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[^\W\d_][\w-]*+\.)+[A-Za-z]{2,}\b")
+# Tools such as base64 and xxd break their output into lines.
+_BASE64 = re.compile(r"(?:(?:[\w+/-]{60,}+\r?\n)++[\w+/-]*+|[\w+/-]{6,}+)=*", re.ASCII)
+_HEX = re.compile(r"[0-9a-f]{8,}", re.IGNORECASE)
+_WORD = re.compile(r"""[^\s"'<>]+""")
+_ESCAPE_MARK = re.compile(r"[%\\&]")
+_BACKSLASHED = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(?=/))")
+_TEXT = re.compile(r"[^\x00-\x08\x0e-\x1f\ufffd]{3,}")
+_URL_SAFE = str.maketrans("-_", "+/", "=\r\n")
+
+
+class Scrubber:
+    """`removed` counts what it has taken out, by kind."""
+
+    def __init__(self, secrets: Iterable[str], homes: Iterable[str], users: Iterable[str]) -> None:
+        self.removed: Counter[str] = Counter()
+        known = set(secrets)
+        # The redactor adds one more escaping to each, as in JSON that is quoted in JSON.
+        self._redact = redactor({form for each in known for form in _escaped(each)})
+        # It spares numbers in JSON text, to keep that valid. Here JSON is text like any other.
+        numbers = [each for each in known if each.isdecimal() and len(each) >= 8]
+        self._patterns = [
+            (kind, re.compile("|".join(patterns)), replacement)
+            for kind, patterns, replacement in (
+                ("secrets", numbers, HIDDEN),
+                ("home_paths", [*_home_patterns(homes), ANY_HOME], HOME),
+                ("email_addresses", [_EMAIL.pattern], EMAIL),
+                ("user_names", list(_name_patterns(users)), USER),
+            )
+            if patterns
+        ]
+        self._encodes_any = lru_cache(1 << 16)(self._encodes_any_uncached)
+
+    def text(self, text: str) -> str:
+        text = self._plain(text, self.removed)
+        if _ESCAPE_MARK.search(text):
+            text = _WORD.sub(self._escaped_word, text)
+        return _BASE64.sub(self._encoded_word, text)
+
+    def value(self, value: Any) -> Any:
+        """Scrub a JSON value, with its keys."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.value, value))
+        if isinstance(value, dict):
+            scrubbed: dict[str, Any] = {}
+            for key, item in value.items():
+                name = self.text(key)
+                # Two keys may have become the same.
+                scrubbed[f"{name} {len(scrubbed)}" if name in scrubbed else name] = self.value(item)
+            return scrubbed
+        if type(value) is int and value >= 1000 and self._redact(str(value)) == HIDDEN:
+            self.removed["secrets"] += 1
+            return HIDDEN
+        return value
+
+    def _plain(self, text: str, removed: Counter[str]) -> str:
+        if (redacted := self._redact(text)) != text:
+            removed["secrets"] += max(1, redacted.count(HIDDEN) - text.count(HIDDEN))
+        for kind, pattern, replacement in self._patterns:
+            if replacement != EMAIL or "@" in redacted:
+                redacted, count = pattern.subn(replacement, redacted)
+                removed[kind] += count
+        return redacted
+
+    def _escaped_word(self, found: re.Match[str]) -> str:
+        return self._encoded_word(found) if _ESCAPE_MARK.search(found[0]) else found[0]
+
+    def _encoded_word(self, found: re.Match[str]) -> str:
+        if not self._encodes_any(found[0], _MOST_ENCODINGS):
+            return found[0]
+        self.removed["encoded"] += 1
+        return HIDDEN
+
+    def _encodes_any_uncached(self, word: str, depth: int) -> bool:
+        if not (decoded := "\n".join(_decodings(word))):
+            return False
+        if self._plain(decoded, Counter()) != decoded:
+            return True
+        inner = (each for each in _WORD.findall(decoded) if _ESCAPE_MARK.search(each))
+        return depth > 1 and any(
+            self._encodes_any(each, depth - 1) for each in (*inner, *_BASE64.findall(decoded))
+        )
+
+
+def _decodings(word: str) -> Iterator[str]:
+    """Yield what a word may stand for. Encoded text may begin anywhere in it."""
+    if _ESCAPE_MARK.search(word):
+        plain = _BACKSLASHED.sub(_unescaped, html.unescape(unquote(word)))
+        yield from [plain] if plain != word else []
+    elif not (word.isalpha() and word[1:].islower()):
+        digits = word.translate(_URL_SAFE)
+        raw = [b64decode(digits[start:] + "A" * (-len(digits[start:]) % 4)) for start in range(4)]
+        for run in _HEX.findall(digits):
+            raw += (bytes.fromhex(each[: len(each) // 2 * 2]) for each in (run, run[1:]))
+        for each in raw:
+            # Windows writes UTF-16. Of either, only stretches of text are worth a look.
+            for encoding in ("utf-8", "utf-16-le") if b"\0" in each.rstrip(b"\0") else ("utf-8",):
+                yield from _TEXT.findall(each.decode(encoding, errors="replace"))
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    code = found[1] or found[2]
+    return chr(int(code, 16)) if code else ""
+
+
+def _escaped(secret: str) -> tuple[str, ...]:
+    return secret, json.dumps(secret)[1:-1], html.escape(secret)
+
+
+def _spellings(names: Iterable[str]) -> list[str]:
+    """macOS writes an accented letter as two characters. The longest comes first."""
+    forms = {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
+    return sorted(forms, key=len, reverse=True)
+
+
+def _home_patterns(homes: Iterable[str]) -> Iterator[str]:
+    for home in _spellings(each.rstrip("/") for each in homes if each.strip("/")):
+        # One such as /root may also be the end of another path.
+        start = "" if home.count("/") > 1 else _PATH_START
+        # Claude Code names a project's folder after its path, in this way.
+        for form in (home, re.sub(r"[^A-Za-z0-9]", "-", home)):
+            yield rf"{start}{re.escape(form)}(?![A-Za-z0-9])"
+
+
+def _name_patterns(users: Iterable[str]) -> Iterator[str]:
+    for name in _spellings(each for each in users if len(each) > 2 and each.lower() not in _NOBODY):
+        # In a file's name, `ann.lee` may be `ann-lee`.
+        pattern = r"(?i:" + r"[\W_]".join(map(re.escape, re.split(r"[ ._-]", name))) + ")"
+        if len(name) >= _LONG_NAME:
+            yield pattern
+        else:
+            start = r"(?<![A-Za-z])|(?<=\\[nrt])|(?<=%2[Ff])|(?<=[a-z])(?=[A-Z])"
+            yield rf"(?:{start}){pattern}(?![a-z])"

@@ -1,0 +1,116 @@
+"""Writes a redacted copy of a run into a folder of its own: a journal and a page."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from flowtape._exporters.share.attachments import Attachments, attachments_of
+from flowtape._exporters.share.copy import Copy, shared_copy
+from flowtape._recorder.context import Context
+from flowtape._recorder.errors import InputError
+from flowtape._recorder.journal import files
+from flowtape._recorder.journal.reader import read
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.values import well_formed
+from flowtape._recorder.workspace.contents import RunContents
+from flowtape.operations import config, lookup
+from flowtape.operations.page import whole_page
+
+PAGE = "index.html"
+
+
+class Shared(Struct, frozen=True, kw_only=True):
+    run_id: str
+    # The copy's folder, and its two files.
+    path: str
+    journal: str
+    page: str
+    head: str
+    original_head: str
+    content: bool
+    # How many transcripts it has.
+    transcripts: int
+    # How many of each kind were taken out.
+    removed: dict[str, int]
+
+    def __fspath__(self) -> str:
+        """So that the library's functions take it for the copy."""
+        return self.path
+
+
+def share(
+    context: Context,
+    reference: lookup.Reference,
+    output: lookup.Reference,
+    *,
+    content: bool = True,
+    transcripts: bool = False,
+) -> Shared:
+    if transcripts and not content:
+        raise InputError("Transcripts are content. Leave out --transcripts or --no-content.")
+    recording = lookup.open_run(context, reference)
+    if not recording.run.attempts:
+        raise InputError(f"Run {recording.run.id} has no attempt, so there is nothing to share.")
+    folder = context.path(output)
+    try:
+        _require_unused(context, folder, recording)
+        attachments = attachments_of(recording) if transcripts else Attachments()
+        own = config.own_settings(context)
+        copy = shared_copy(recording, attachments, context.environment, own, content=content)
+        head = _write(context, copy, folder, transcripts)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {folder}: {error.strerror}. Name another with -o."
+        ) from None
+    return Shared(
+        run_id=recording.run.id,
+        path=well_formed(str(folder)),
+        journal=well_formed(str(folder / files.JOURNAL)),
+        page=well_formed(str(folder / PAGE)),
+        head=head,
+        original_head=copy.mark.head,
+        content=copy.mark.content,
+        transcripts=len(copy.transcripts),
+        removed=copy.mark.removed,
+    )
+
+
+def _require_unused(context: Context, folder: Path, recording: Recording) -> None:
+    """Whatever the folder held already would be passed on with the copy."""
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Name a new folder, or an empty one.")
+    real = Path(os.path.realpath(folder))
+    is_in_theirs = recording.run.created.imported and real.is_relative_to(recording.path)
+    if real.is_relative_to(context.store.runs.resolve()) or is_in_theirs:
+        raise InputError(f"{folder} is among recorded runs. Name a folder elsewhere with -o.")
+
+
+def _write(context: Context, copy: Copy, folder: Path, transcripts: bool) -> str:
+    """Return the copy's head. Its journal comes last, so a folder that has one is whole."""
+    is_new = not folder.exists()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
+    try:
+        lines = Recording.of(copy.events, draft).lines()
+        files.replace(draft / files.JOURNAL, b"".join(line + b"\n" for line in lines))
+        for name, rows in copy.transcripts.items():
+            files.make_folder((draft / name).parent)
+            files.replace(draft / name, rows)
+        for content in copy.contents:
+            RunContents(draft).put(content)
+        # The page is made from what was written, so it can hold nothing else of the run.
+        written = read(draft / files.JOURNAL)
+        files.replace(draft / PAGE, whole_page(context, written, transcripts=transcripts))
+        for path in sorted(draft.iterdir(), key=lambda path: path.name == files.JOURNAL):
+            path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_new:
+            # This removes it only if the copy failed, and left it empty.
+            with suppress(OSError):
+                folder.rmdir()
+    return written.head
