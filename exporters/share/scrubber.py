@@ -70,7 +70,7 @@ _BASE64 = re.compile(r"(?:(?:[\w+/-]{60,}+\r?\n)++[\w+/-]*+|[\w+/-]{6,}+)=*", re
 _HEX = re.compile(r"[0-9a-f]{8,}", re.IGNORECASE)
 _WORD = re.compile(r"""[^\s"'<>]+""")
 _ESCAPE_MARK = re.compile(r"[%\\&]")
-_BACKSLASHED = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(?=/))")
+_BACKSLASHED = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(?=/))")
 _TEXT = re.compile(r"[^\x00-\x08\x0e-\x1f\ufffd]{3,}")
 _URL_SAFE = str.maketrans("-_", "+/", "=\r\n")
 

@@ -31,6 +31,7 @@ async def replay(
     trust: bool = False,
 ) -> Replay:
     recording = lookup.open_run(context, reference)
+    recording.run.require_original("replayed")
     lookup.require_trust(context, recording, trust)
     edited = None if script is None else lookup.find_script(context, script)
     if not recording.run.attempts:

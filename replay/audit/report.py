@@ -78,8 +78,7 @@ def audit(
         *(against_summary(recording) if head is None else _against_head(recording, head)),
         *_stored(run),
         *_unknown_events(run),
-        *_own_keys(run, keys),
-        *_client_keys(recording, context, keys),
+        *_keys(recording, context, keys),
         *problems(recording, decisions),
     ]
     calls = [each for of_attempt in decisions for each in of_attempt]
@@ -169,6 +168,19 @@ def _unknown_events(run: Run) -> Iterator[Finding]:
     if kinds := ", ".join(islice(run.unknown_events, 5)):
         message = f"A later flowtape added events ({kinds}). Only their hashes were checked."
         yield Finding("unknown-event", "info", message)
+
+
+def _keys(recording: Recording, context: Context, counts: KeyCounts) -> Iterator[Finding]:
+    if mark := recording.run.redacted:
+        lacking = "" if mark.content else " without content"
+        message = (
+            f"This is a redacted copy{lacking} of the run with head {mark.head}."
+            " It has a chain of its own, and no keys to check."
+        )
+        yield Finding("redacted", "info", message)
+    else:
+        yield from _own_keys(recording.run, counts)
+        yield from _client_keys(recording, context, counts)
 
 
 def _own_keys(run: Run, counts: KeyCounts) -> Iterator[Finding]:
