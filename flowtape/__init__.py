@@ -23,7 +23,7 @@ _HOMES = {
         "estimate estimate_async markdown "
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
-        " changes apply undo checkout share search"
+        " changes apply undo checkout write write_async share search"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
@@ -52,6 +52,7 @@ _HOMES = {
     "flowtape.operations.trust": ("Trust"),
     "flowtape.operations.usage": ("Usage"),
     "flowtape.operations.workflows": ("Workflows"),
+    "flowtape.operations.write": ("Written"),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
@@ -109,6 +110,8 @@ if TYPE_CHECKING:
         undo,
         usage,
         view,
+        write,
+        write_async,
     )
     from flowtape.operations.apply import Applied, EditConflict
     from flowtape.operations.changes import Changes
@@ -125,6 +128,7 @@ if TYPE_CHECKING:
     from flowtape.operations.trust import Trust
     from flowtape.operations.usage import Usage
     from flowtape.operations.workflows import Workflows
+    from flowtape.operations.write import Written
     from flowtape.results import Call, Calls, Run, RunIncomplete
 else:
 
@@ -177,6 +181,7 @@ __all__ = [
     "Trust",
     "Usage",
     "Workflows",
+    "Written",
     "agent",
     "answer",
     "apply",
@@ -215,4 +220,6 @@ __all__ = [
     "usage",
     "view",
     "workflow",
+    "write",
+    "write_async",
 ]

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from flowtape.operations.trust import Trust
     from flowtape.operations.usage import Usage
     from flowtape.operations.workflows import Workflows
+    from flowtape.operations.write import Written
 
 
 class Options(TypedDict, total=False):
@@ -177,11 +178,32 @@ async def replay_async(
     return await replay(Context.current(), run, script, attempt, trust)
 
 
+async def write_async(
+    task: str,
+    args: Any = UNSET,
+    *,
+    size: Literal["small", "medium", "large", "any"] = "medium",
+    output: Reference | None = None,
+    **options: Unpack[Options],
+) -> Written:
+    """Have a model write a workflow, and repair it until it passes `check` and a dry run.
+
+    The script is not run: pass the result's `path` to `run`. If none passed, `ok` is false.
+    """
+    from flowtape.operations.write import write
+
+    if options.pop("expect", None) or options.pop("detach", None):
+        raise InputError("`expect` and `detach` are for the written workflow. Give them to `run`.")
+    chosen = _run_options(lambda _: None, args=args, **options)
+    return await write(Context.current(), task, chosen, size=size, output=output)
+
+
 run = blocking(run_async)
 resume = blocking(resume_async)
 plan = blocking(plan_async)
 estimate = blocking(estimate_async)
 replay = blocking(replay_async)
+write = blocking(write_async)
 
 
 def stop(
@@ -343,7 +365,7 @@ def export(
 
 
 def import_runs(path: Reference | None = None) -> Imported:
-    """Copy the runs that Claude Code recorded at or under a path, by default its own folder."""
+    """Copy the runs at or under a path into the store. The default is Claude Code's folder."""
     from flowtape.operations.import_runs import Imported, import_runs, source_folder
 
     context = Context.current()
