@@ -22,6 +22,7 @@ COMMANDS = {
         "workflows": "List the workflows that can be run by name.",
         "trust": "Trust a project's settings and saved workflows.",
         "setup": "Put flowtape inside Claude Code or Codex.",
+        "mcp": "Serve flowtape's tools to a model, over MCP.",
     },
     "Steer": {
         "stop": "Pause a live run, or stop or retry one call.",

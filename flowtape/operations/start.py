@@ -16,6 +16,7 @@ from flowtape._recorder.backends.contract import Connect
 from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.attempt import Prepared, prepare
+from flowtape._recorder.engine.delegation import Delegation, refuse_python
 from flowtape._recorder.engine.launch import Launch, Watcher
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
@@ -43,6 +44,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     gated: bool = False
     # Makes the backend that `settings` name, where that is the caller's own.
     connect: Connect | None = None
+    # For a model's attempt. It takes the place of `settings`, and of all that a resume keeps.
+    delegation: Delegation | None = None
     otlp: str | None = None
     otlp_file: str | None = None
     # Takes each problem with telemetry, which never stops a run.
@@ -97,7 +100,11 @@ def launch_of(
     # Paths on the command line are relative to the shell's folder, and all else to the run's.
     otlp_file = options.otlp_file and str(context.path(options.otlp_file))
     context = replace(context, cwd=folder or context.cwd)
-    chosen = config.choose(context, options.settings, kept, gated=options.gated)
+    if delegation := options.delegation:
+        refuse_python(script.ref)
+        chosen = config.Chosen(delegation.settings, [*delegation.notices])
+    else:
+        chosen = config.choose(context, options.settings, kept, gated=options.gated)
     launch = Launch(
         script=script,
         args=_for_script(options.args),
@@ -109,6 +116,7 @@ def launch_of(
         tags=with_tags(kept_tags, _redacted(parse_tags(options.tags), context, chosen.settings)),
         own_files=[otlp_file] if otlp_file else [],
         saved=lookup.saved_workflows(context, {"trust_project": chosen.settings.trust_project}),
+        delegation=delegation,
         connect=options.connect,
         plan=plan,
         waits_for_people=options.waits_for_people,

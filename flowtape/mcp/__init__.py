@@ -1,0 +1,4 @@
+"""The server behind `flowtape mcp`. Its caller is a model, which gets no more than the user gave.
+
+Only `server` imports the SDK, which is slow to load: a detached run imports `budget` from here.
+"""

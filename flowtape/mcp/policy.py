@@ -1,0 +1,144 @@
+"""The settings of a model's attempts. All that they allow, the user chose.
+
+A model can write a project's files, so those only tighten, also in a project that is trusted. A
+recording gives a resume its limits, and none of its grants.
+"""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from flowtape._recorder.backends import BACKENDS
+from flowtape._recorder.clock import SECOND, now
+from flowtape._recorder.context import Context
+from flowtape._recorder.engine.delegation import Delegation
+from flowtape._recorder.errors import InputError
+from flowtape._recorder.journal.model import Attempt, Run
+from flowtape._recorder.settings import DRY, NO_CAP, Settings
+from flowtape.mcp.budget import Budget, Limits
+from flowtape.operations import config, config_files
+from flowtape.operations.config_files import Layer
+from flowtape.operations.project_settings import BACKENDS_MOST, LIMITS
+from flowtape.operations.trust import trust_of
+
+# The code of the notice that marks an attempt as a model's.
+DELEGATED = "mcp"
+# A new server counts what others spent for this long before it started.
+MEMORY = 24 * 3600 * SECOND
+# A client takes variables from a project's settings, so these come only from the user's file.
+GRANTS = ("permission_mode", "allow_tools")
+
+
+class Section(Limits, frozen=True, kw_only=True):
+    """`[mcp]` in the user's flowtape.toml."""
+
+    # Whether a trusted project's settings for Claude Code and Codex apply whole.
+    trusted_projects: bool = False
+
+
+def is_delegated(attempt: Attempt) -> bool:
+    return attempt.made_here and any(each.code == DELEGATED for each in attempt.notices)
+
+
+class Policy:
+    """The user's file is read for each attempt, so that a change to it holds at once."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._since = context, now() - MEMORY
+        # Taking a limit out of the project's file must not lift it.
+        self._project_limits: Layer = {}
+        with suppress(InputError):
+            self._project()
+
+    def budget(self) -> Budget:
+        """Unless `[mcp]` differs, a cap on one run covers all, or a new run would lift it."""
+        own, given = self._own(), self._section()
+        caps = {name: own.get(name) for name in Limits.__struct_fields__}
+        chosen = {name: cap for name, cap in caps.items() if cap not in (None, NO_CAP)}
+        chosen |= {name: given[name] for name in caps if name in given}
+        return Budget(
+            limits=Limits(**chosen),
+            needs_usage=bool(chosen.keys() & {"max_cost", "max_tokens"}),
+            since=self._since,
+            ledger=self._context.store.home / "mcp/spent.sqlite",
+            user_config=self._context.user_config,
+        )
+
+    def delegation(
+        self, client: str | None, run: Run | None = None, dry: bool = False
+    ) -> Delegation:
+        """`client` is the backend of last resort, and `run` the one to resume."""
+        own, project = self._own(), self._project()
+        theirs = [each for each in run.attempts if not is_delegated(each)] if run else []
+        recorded = theirs[-1].started.settings if theirs and theirs[-1].made_here else Settings()
+        layer = self._with_models(own, project, recorded, client)
+        if dry:
+            layer["backend"] = DRY
+        if not layer.get("backend"):
+            raise InputError(
+                f'No backend is chosen. The user can put backend = "claude", or another, in'
+                f" {self._context.user_config}. Until then, only dry runs work."
+            )
+        settings = msgspec.convert(layer, Settings)
+        for limits in (self._project_limits, _chosen_limits(recorded)):
+            settings = replace(settings, **_lower(asdict(settings), limits))
+        notices = [(DELEGATED, "A model started this attempt through MCP.")]
+        if ignored := [name for name in project if project[name] != getattr(settings, name)]:
+            message = f"Through MCP, the project's flowtape.toml does not set {', '.join(ignored)}."
+            notices.append(("untrusted-settings", message))
+        trusts = self._section().get("trusted_projects", False)
+        is_trusted = trusts and trust_of(self._context, self._context.cwd).trusted
+        settings = replace(settings, trust_project=is_trusted)
+        return Delegation(settings=settings, notices=notices, budget=self.budget())
+
+    def _own(self) -> Layer:
+        """Return what the user's file and variables say, with no project and no recording."""
+        context = self._context
+        hidden = {f"FLOWTAPE_{name.upper()}" for name in (*GRANTS, "trust_project")}
+        environment = {k: v for k, v in context.environment.items() if k not in hidden}
+        return config.without_project(replace(context, environment=environment))
+
+    def _project(self) -> Layer:
+        project = config_files.from_project(self._context)
+        self._project_limits |= _lower(self._project_limits, project)
+        return project
+
+    def _section(self) -> dict[str, Any]:
+        given = config_files.from_user(self._context).get("mcp", {})
+        try:
+            checked = msgspec.convert(given, Section)
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"[mcp] in {self._context.user_config} will not do: {error}. It takes max_cost,"
+                " max_tokens and max_agents, each a finite number, and trusted_projects."
+            ) from None
+        return {name: getattr(checked, name) for name in given}
+
+    @staticmethod
+    def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:
+        """Fill in the backend and the model where the user chose none."""
+        earlier = recorded.backend if recorded.backend in BACKENDS.keys() - {DRY} else None
+        backend = own.get("backend") or earlier or project.get("backend") or client
+        model = own.get("model")
+        if backend == earlier:
+            # The user chose it for this very run.
+            model = recorded.model or model
+        if "default" not in own.get("aliases", {}).get(backend, {}):
+            model = model or project.get("model")
+        return own | {"backend": backend, "model": model}
+
+
+def _chosen_limits(settings: Settings) -> Layer:
+    defaults = Settings()
+    values = {name: getattr(settings, name) for name in LIMITS}
+    return {name: value for name, value in values.items() if value != getattr(defaults, name)}
+
+
+def _lower(present: Layer, other: Layer) -> Layer:
+    """Return those of the other's limits that are lower. None is no limit, or the backend's."""
+    ceilings = BACKENDS_MOST | {name: value for name, value in present.items() if value is not None}
+    given = {name: other[name] for name in LIMITS if other.get(name) is not None}
+    return {name: value for name, value in given.items() if value < ceilings.get(name, math.inf)}
