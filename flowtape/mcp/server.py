@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Iterator
+from datetime import UTC
 from itertools import chain
 from typing import Annotated, Any, Literal
 
@@ -194,14 +195,14 @@ class Tools:
     def usage(
         self,
         run: Annotated[str | None, Field(description="By default, all stored runs.")] = None,
-        by: Annotated[str, Field(description="workflow, run, phase, model or day.")] = "workflow",
+        by: Annotated[str, Field(description="Or run, phase, label, model or day.")] = "workflow",
         since: Since = None,
         page: Page = 1,
     ) -> CallToolResult:
         """Sum up tokens and cost, and say how much of the budget for these tools is spent."""
         chosen = [references.run_folder(self._context, run)] if run else []
-        after = lookup.parse_since(since) if since else 0
-        usage = Usage.of(sum_up(self._context, chosen, by, after), by)
+        after = lookup.parse_since(since, UTC) if since else None
+        usage = Usage.of(sum_up(self._context, chosen, by, after))
         budget = self._policy.budget()
         head: Answer = {
             "budget": {"limits": budget.limits, "spent": budget.spent()},
