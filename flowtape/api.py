@@ -383,11 +383,17 @@ def remove(*runs: Reference, worktrees: bool = False) -> list[str]:
     return list(remove(context, removable(context, runs), with_worktrees=worktrees))
 
 
-def view(run: Reference, output: Reference | None = None, *, attempt: int | None = None) -> Page:
-    """Write a run as one HTML page that works offline."""
+def view(
+    run: Reference,
+    output: Reference | None = None,
+    *,
+    attempt: int | None = None,
+    transcripts: bool = False,
+) -> Page:
+    """Write a run as one HTML page that works offline. Transcripts hold source code."""
     from flowtape.operations.page import write_page
 
-    return write_page(Context.current(), run, output, attempt)
+    return write_page(Context.current(), run, output, attempt, transcripts=transcripts)
 
 
 def share(

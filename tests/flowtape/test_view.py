@@ -11,7 +11,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.reader import read
-from flowtape.operations.page import destination, served_json, served_page, write_page
+from flowtape.operations.page import destination, served_json, served_page
 from tests.support.file_agents import Project, sequence
 from tests.support.journals import Journal
 
@@ -24,7 +24,7 @@ def embedded(page, name):
 
 
 def page_of(run, **options):
-    return Path(write_page(Context.current(), run, None, None, **options).path).read_text()
+    return Path(flowtape.view(run, **options).path).read_text()
 
 
 def fetched(folder, name, **query):

@@ -13,7 +13,7 @@ import flowtape
 from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape.operations.page import served_json, served_page, whole_page, write_page
+from flowtape.operations.page import served_json, served_page, whole_page
 from tests.support.file_agents import Project, sequence
 from tests.support.journals import EPOCH, SECOND, Journal
 
@@ -84,9 +84,7 @@ def view(cli, visit):
             page = whole_page(Context.current(), run.recording, transcripts=transcripts)
             (path := cli.project / "page.html").write_bytes(page)
         else:
-            path = Path(
-                write_page(Context.current(), run, None, None, transcripts=transcripts).path
-            )
+            path = Path(flowtape.view(run, transcripts=transcripts).path)
         return visit(path.as_uri(), fragment, **options)
 
     return view
