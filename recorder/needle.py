@@ -69,9 +69,9 @@ class Needle:
             if (start := _fold(text).find(self._folded)) >= 0:
                 end = start + len(self._folded)
                 return text[:start], text[start:end], text[end:]
-            if "\\" not in text:
+            text, escapes = _ESCAPES.subn(_unescaped, text) if "\\" in text else (text, 0)
+            if not escapes:
                 break
-            text = _ESCAPES.sub(_unescaped, text)
         return None
 
     def excerpt(self, text: str) -> str | None:

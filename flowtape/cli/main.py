@@ -34,6 +34,7 @@ COMMANDS = {
         "show": "Show a run, or one of its calls.",
         "watch": "Follow a run that another shell started.",
         "view": "Write a run as one HTML page.",
+        "ui": "Browse, search and compare all runs in a browser.",
         "usage": "Sum up tokens and cost.",
     },
     "Files": {
