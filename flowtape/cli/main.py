@@ -51,6 +51,7 @@ COMMANDS = {
     "Move": {
         "import": "Copy Claude Code's or a colleague's runs into the store.",
         "export": "Send runs' spans and metrics over OTLP.",
+        "share": "Write a redacted copy of a run to pass on.",
         "rm": "Remove runs from the store.",
     },
 }

@@ -60,7 +60,9 @@ async def run(context: Context, script: lookup.Reference, options: RunOptions) -
     launch = replace(launch, notices=[*launch.notices, *_passed_over(script, launch)])
     async with prepared(launch) as attempt:
         folder = context.store.folder(new_run_id())
-        created = ev.RunCreated(format=ev.FORMAT, run_id=folder.name, at=now())
+        created = ev.RunCreated(
+            format=ev.FORMAT, run_id=folder.name, at=now(), nonce=os.urandom(16).hex()
+        )
         replace_journal(Recording.empty(folder), [line_of(created, NO_LINE)])
         try:
             with Writer(folder) as journal:

@@ -19,6 +19,7 @@ def _row(entry: Entry) -> list[str]:
     usage = entry.usage
     known = usage.input_tokens + usage.output_tokens or (usage.complete and not entry.dry)
     backends = dict.fromkeys([entry.backend or "", *(e.backend for e in entry.answered_by or ())])
+    mark = " (redacted)" if entry.redacted else " (imported)" if entry.imported else ""
     return [
         one_line(entry.run_id),
         entry.status,
@@ -28,5 +29,5 @@ def _row(entry: Entry) -> list[str]:
         f"{entry.calls.total:,}",
         figures.tokens(usage) if known else "-",
         figures.cost(usage) if known else "-",
-        one_line(", ".join(backends), 24) + (" (imported)" if entry.imported else ""),
+        one_line(", ".join(backends), 24) + mark,
     ]
