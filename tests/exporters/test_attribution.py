@@ -38,9 +38,10 @@ def test_tags_are_always_sent_and_user_and_project_only_on_request(cli, run, flo
 
 
 def test_two_users_of_one_run_never_share_a_series(run, flowtape, receiver, monkeypatch):
+    flowtape("export", "last", "--otlp", receiver.url, **ASKED)
     monkeypatch.setenv("FLOWTAPE_USER", "cy")
     last = library.resume(run[0], args="c")
-    flowtape("export", "last", "--otlp", receiver.url)
+    flowtape("export", "last", "--otlp", receiver.url, **ASKED)
     assert receiver.counted() == last.usage.input_tokens
 
 

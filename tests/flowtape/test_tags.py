@@ -19,6 +19,7 @@ def test_a_run_records_its_user_project_and_tags_and_ls_finds_it(cli):
     stored = json.loads(Path(run["path"], "run.json").read_text())
     assert (stored["user"], stored["project"]) == ("ada", str(cli.project))
     assert stored["tags"] == {"team": "検索", "query": "a=b"}
+    assert "tags team=検索, query=a=b" in cli("show", "last").stdout
 
     other = flowtape.run("flow.js", backend="dry", tags={"team": "ads"})
     assert [each["run_id"] for each in cli("ls", "--json", *tags).json] == [run["run_id"]]

@@ -73,6 +73,8 @@ def _setting(recording: Recording, attempt: Attempt) -> Iterator[str]:
         yield f"it ended with: {ended.error.message}"
     commit = f" at {started.git_commit[:10]}" if started.git_commit else ""
     yield f"script {started.script.path}, run in {started.cwd}{commit}"
+    if started.tags:
+        yield f"tags {', '.join(map('='.join, started.tags.items()))}"
     if ev.present(started.args) is not None:
         yield f"args {one_line(as_text(started.args), 200)}"
 
