@@ -103,6 +103,8 @@ class Controls:
             keys = ["↑↓ move", "Enter open", "s stop", "r retry", "f filter", "p pause", "Esc back"]
         else:
             keys = ["↑↓ scroll", "s stop", "r retry", "p pause", "Esc back"]
+        if self._tracker.attempt.imported:
+            keys = [each for each in keys if each.split()[0] not in _ACTIONS]
         if self._questions.next and not self._questions.current:
             return [("a answer", "bold yellow"), tree.DOT, (" · ".join(keys), "dim")]
         return [(" · ".join(keys), "dim")]
@@ -165,13 +167,12 @@ class Controls:
             self._choose_first()
 
     def _may(self, action: ev.Action) -> bool:
-        if action == "pause":
-            return True
-        if not (call := self._chosen):
+        attempt, call = self._tracker.attempt, None if action == "pause" else self._chosen
+        if not call and action != "pause":
             self._refusal = "First choose a call, with ↑ or ↓."
         else:
-            order = orders.new(action, call.attempt, call.number)
-            self._refusal = inline(orders.obstacle(order, self._tracker.attempt) or "")
+            order = orders.new(action, attempt.number, call.number if call else None)
+            self._refusal = inline(orders.obstacle(order, attempt) or "")
         return not self._refusal
 
     def _order(self, action: ev.Action) -> None:

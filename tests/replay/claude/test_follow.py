@@ -10,8 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 import flowtape
+from flowtape._recorder.context import Context
 from flowtape.cli.commands import watch
 from flowtape.cli.main import group
+from flowtape.cli.progress.controls import Controls
+from flowtape.cli.progress.tracker import CallTracker
 from flowtape.operations import client_watch
 
 
@@ -72,6 +75,18 @@ def test_it_ends_when_the_client_is_gone_or_long_silent(live, monkeypatch):
     run.steps.append(lambda: monkeypatch.setattr(client_watch, "now", lambda: later))
     command("watch", run.id, exit=130)
     assert run.steps == []
+
+
+def test_no_key_writes_to_the_clients_folder(live):
+    run = live("parallel", 4)
+    tracker = CallTracker(client_watch.Follower(Context.current(), run.folder).catch_up())
+    tracker.catch_up()
+    controls = Controls(tracker, ())
+    for keys in ("py", "jsy", "ry"):
+        controls.press(list(keys[:-1]))
+        assert "only be steered there" in str(controls.frame(100, 30))
+        controls.press(["y"])
+    assert not (run.folder / "orders").exists()
 
 
 def test_an_empty_list_tells_of_runs_to_import(recorded, monkeypatch):
