@@ -1,5 +1,6 @@
 """What a model is told of a run: enough to choose its next step, with the rest a page away."""
 
+import re
 import time
 from typing import Literal
 
@@ -12,12 +13,12 @@ from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import FailedCall, Summary, Totals, summarise
 from flowtape.mcp.pages import Answer, clipped, rows_page, value_page
-from flowtape.mcp.policy import DELEGATED
+from flowtape.mcp.policy import DELEGATED, HOW_TO_TRUST
 from flowtape.operations.runs import Damaged, Entry
 
 Part = Literal["result", "calls", "failures", "logs", "script", "prompt", "tools"]
 
-MOST_FAILURES = MOST_NOTES = 3
+MOST_FAILURES, MOST_NOTES = 3, 3
 _CAPS = ("max_agents", "max_tokens", "max_cost", UNPRICED, UNMETERED)
 
 
@@ -33,13 +34,13 @@ def outline(recording: Recording) -> Answer:
     if not recording.run.attempts:
         return answer
     attempt = recording.run.latest
-    notes = [each.message for each in attempt.notices if each.code != DELEGATED]
+    notes = [for_a_model(each.message) for each in attempt.notices if each.code != DELEGATED]
     extras = {
         "dry": summary.dry,
         "error": summary.error and clipped(summary.error, 700),
         "failures": [_failure(each, 150) for each in summary.failures[:MOST_FAILURES]],
         "more_failures": max(len(summary.failures) - MOST_FAILURES, 0),
-        "notes": [clipped(each, 250) for each in notes[:MOST_NOTES]],
+        "notes": [clipped(each, 400) for each in notes[:MOST_NOTES]],
         "next": _next_step(summary, attempt),
     }
     return answer | {name: value for name, value in extras.items() if value}
@@ -99,6 +100,11 @@ def entry_row(entry: Entry) -> Answer:
         "calls": entry.calls.total,
         **_spending(entry.usage),
     }
+
+
+def for_a_model(message: str) -> str:
+    """Replace the command line's advice on trust, which would not help here."""
+    return re.sub(r"If you trust it, run .*--trust-project\.", HOW_TO_TRUST, message)
 
 
 def clipped_fields(record: Answer, most: int) -> Answer:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,11 @@ from flowtape._recorder.engine.delegation import Delegation, refuse_python
 from flowtape._recorder.errors import InputError, JournalError
 from flowtape._recorder.journal.model import Attempt, Run
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.project import how_to_trust, same_project
+from flowtape._recorder.project import same_project
 from flowtape._recorder.reuse.question import FilesChanged
 from flowtape._recorder.settings import DRY
 from flowtape.mcp import references
-from flowtape.mcp.policy import Policy, is_delegated
+from flowtape.mcp.policy import HOW_TO_TRUST, Policy, is_delegated
 from flowtape.operations import lookup, resume, start, steer
 from flowtape.operations.detach import Start, detached
 
@@ -43,6 +43,9 @@ class Attempts:
         if delegation.settings.backend != DRY:
             self._policy.budget().require_some_left()
         path = self._script(script, delegation)
+        delegation = replace(
+            delegation, notices=[*delegation.notices, *self._passed_over(script, path)]
+        )
         return await self._detach(partial(start.run, self._context, path), delegation, args)
 
     async def resume(
@@ -102,6 +105,13 @@ class Attempts:
         trusted = delegation.settings.trust_project
         return references.script_file(self._context, script, trusted=trusted)
 
+    def _passed_over(self, script: str, path: Path) -> Iterator[tuple[str, str]]:
+        if lookup.is_name(script) and "\n" not in script:
+            named = lookup.saved_workflows(self._context, {"trust_project": True}).named(script)
+            if (first := next(named, None)) and first.script.ref.path != str(path):
+                message = f"{first.script.ref.path} does not take the name {script}."
+                yield "untrusted-workflow", f"{message} {HOW_TO_TRUST}"
+
     def _require_this_project(self, run: Run) -> None:
         """Agents work in the run's folder. One that was recorded elsewhere goes on in this one."""
         is_here, folder = (
@@ -123,12 +133,8 @@ class Attempts:
                     f"{MOST_LIVE_RUNS} runs are going already: {', '.join(sorted(self._started))}."
                     " `wait` for one, or `stop` it."
                 )
-            try:
-                # A client that gives up meanwhile does not stop the run, which must still count.
-                return await asyncio.shield(self._counted(attempt, options))
-            except InputError as error:
-                error.args = (self._with_advice_on_trust(str(error)),)
-                raise
+            # A client that gives up meanwhile does not stop the run, which must still count.
+            return await asyncio.shield(self._counted(attempt, options))
 
     async def _counted(self, attempt: Start, options: start.RunOptions) -> Recording:
         recording = await detached(attempt, options)
@@ -142,14 +148,6 @@ class Attempts:
             return False
 
         return list(filter(is_running, list(self._started)))
-
-    def _with_advice_on_trust(self, message: str) -> str:
-        context = self._context
-        return message.replace(
-            how_to_trust(context.cwd, context.environment),
-            "Through MCP, a project counts as trusted only if the user has run `flowtape trust`"
-            f" and set trusted_projects = true under [mcp] in {context.user_config}.",
-        )
 
 
 def _go_on(_attempt: Attempt) -> None:

@@ -12,6 +12,8 @@ Answer = dict[str, Any]
 
 # The rest is for the fields around a page, each of which is clipped.
 PAGE_BYTES = 6000
+# Clients' JSON parsers refuse far less nesting than a result may have.
+NESTING = 30
 
 
 def as_json(value: Any) -> str:
@@ -25,7 +27,7 @@ def clipped(text: str, most: int = 100) -> str:
 
 def value_page(name: str, value: Any, page: int) -> Answer:
     """Return a value as it is if it fits, or else one page of its text or its JSON."""
-    if page == 1 and _size(value) <= PAGE_BYTES:
+    if page == 1 and _size(value) <= PAGE_BYTES and _depth(value) <= NESTING:
         return {name: value}
     field = f"{name}_text" if isinstance(value, str) else f"{name}_json"
     return _page(field, _text_pages(value if isinstance(value, str) else as_json(value)), page)
@@ -66,6 +68,11 @@ def _head(text: str, most: int) -> str:
     while (size := _size(text) - len('""')) > most:
         text = text[: len(text) * most // size]
     return text
+
+
+def _depth(value: Any) -> int:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, parts), default=0)
 
 
 def _size(value: Any) -> int:

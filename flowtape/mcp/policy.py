@@ -30,6 +30,10 @@ DELEGATED = "mcp"
 MEMORY = 24 * 3600 * SECOND
 # A client takes variables from a project's settings, so these come only from the user's file.
 GRANTS = ("permission_mode", "allow_tools")
+HOW_TO_TRUST = (
+    "Through MCP, a project is trusted only after `flowtape trust`, and with trusted_projects ="
+    " true under [mcp] in the user's own flowtape.toml."
+)
 
 
 class Section(Limits, frozen=True, kw_only=True):
@@ -89,10 +93,12 @@ class Policy:
         if ignored := [name for name in project if project[name] != getattr(settings, name)]:
             message = f"Through MCP, the project's flowtape.toml does not set {', '.join(ignored)}."
             notices.append(("untrusted-settings", message))
-        trusts = self._section().get("trusted_projects", False)
-        is_trusted = trusts and trust_of(self._context, self._context.cwd).trusted
-        settings = replace(settings, trust_project=is_trusted)
+        settings = replace(settings, trust_project=self.trusts_project())
         return Delegation(settings=settings, notices=notices, budget=self.budget())
+
+    def trusts_project(self) -> bool:
+        is_wanted = bool(self._section().get("trusted_projects"))
+        return is_wanted and trust_of(self._context, self._context.cwd).trusted
 
     def _own(self) -> Layer:
         """Return what the user's file and variables say, with no project and no recording."""
@@ -121,7 +127,9 @@ class Policy:
     def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:
         """Fill in the backend and the model where the user chose none."""
         earlier = recorded.backend if recorded.backend in BACKENDS.keys() - {DRY} else None
-        backend = own.get("backend") or earlier or project.get("backend") or client
+        # Nothing confines the user's command, so only they may choose it.
+        suggested = project.get("backend") if project.get("backend") != "command" else None
+        backend = own.get("backend") or earlier or suggested or client
         model = own.get("model")
         if backend == earlier:
             # The user chose it for this very run.

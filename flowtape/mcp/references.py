@@ -29,7 +29,7 @@ def run_folder(context: Context, run: str) -> Path:
     return context.store.find(run, context.cwd, context.environment)
 
 
-def script_file(context: Context, script: str, *, trusted: bool = False) -> Path:
+def script_file(context: Context, script: str, *, trusted: bool) -> Path:
     """Return the file for a script's text, its path or a saved workflow's name."""
     if "\n" in script.strip() or "export const meta" in script:
         return _saved_text(context, script)

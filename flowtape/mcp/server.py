@@ -14,6 +14,7 @@ from mcp.server.mcpserver import Context as Request
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
 from msgspec import UNSET
+from msgspec.structs import replace
 from pydantic import Field
 
 from flowtape._recorder import VERSION
@@ -56,6 +57,8 @@ TOOLS = {
 }
 # The name that a client gives itself -> the backend that runs it.
 CLIENTS = {"claude-code": "claude", "codex-mcp-client": "codex"}
+# They let a process speak for the session that started this server, which no agent may.
+SESSION_VARIABLES = ("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN")
 # Clients give up on a call after a minute or two.
 LONGEST_WAIT, LOOK_SECONDS, PROGRESS_SECONDS = 100, 0.1, 5
 
@@ -66,8 +69,7 @@ Call = Annotated[int | str | None, Field(description="A call's number or label."
 Args = Annotated[Any, Field(description="The script's `args`: any JSON value.")]
 Page = Annotated[int, Field(ge=1, le=10**6, description="The `next_page` of the last answer.")]
 Since = Annotated[str | None, Field(description="An age such as 2h or 7d, or a date.")]
-Texts = list[str]
-Calls = list[int | str]
+Calls = list[int | str] | None
 
 
 class Tools:
@@ -77,7 +79,7 @@ class Tools:
 
     def check(self, script: Script, page: Page = 1) -> CallToolResult:
         """Find a workflow script's mistakes without running it."""
-        path = references.script_file(self._context, script)
+        path = references.script_file(self._context, script, trusted=self._policy.trusts_project())
         checked = check_scripts(self._context, [path])
         if checked.unreadable:
             raise FlowtapeError(checked.unreadable[0].message)
@@ -102,7 +104,7 @@ class Tools:
         run: Run,
         script: Annotated[str | None, Field(description=f"A new version. {_SCRIPT}")] = None,
         args: Args = None,
-        rerun: Annotated[Calls, Field(description="Finished calls to run again.")] = [],  # noqa: B006
+        rerun: Annotated[Calls, Field(description="Finished calls to run again.")] = None,
         changed: Annotated[
             Literal["keep", "redo"] | None,
             Field(description="What to do with results whose files have changed since."),
@@ -110,7 +112,7 @@ class Tools:
     ) -> CallToolResult:
         """Go on with a run in the background. Calls whose results still hold are not paid again."""
         started = await self._attempts.resume(
-            _client(request), run, script, _given(args), [*map(str, rerun)], changed
+            _client(request), run, script, _given(args), [*map(str, rerun or ())], changed
         )
         return _result(await asyncio.to_thread(answers.run_part, started, "result", 1))
 
@@ -221,8 +223,9 @@ class Tools:
 class Server(MCPServer):
     def __init__(self, context: Context) -> None:
         super().__init__("flowtape", version=VERSION, instructions=INSTRUCTIONS, log_level="ERROR")
-        tools = Tools(context)
-        self._parameters: dict[str, Texts] = {}
+        environment = {k: v for k, v in context.environment.items() if k not in SESSION_VARIABLES}
+        tools = Tools(replace(context, environment=environment))
+        self._parameters: dict[str, list[str]] = {}
         for name, annotations in TOOLS.items():
             self.add_tool(tool := getattr(tools, name), annotations=annotations)
             self._parameters[name] = [
@@ -244,7 +247,7 @@ class Server(MCPServer):
         except ToolError as error:
             # The SDK hides the text of an error that is not its own.
             if isinstance(error.__cause__, FlowtapeError | Paused | OSError):
-                return _error(str(error.__cause__))
+                return _error(answers.for_a_model(str(error.__cause__)))
             raise
 
 

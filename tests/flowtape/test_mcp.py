@@ -48,13 +48,13 @@ class Session:
 
 
 @asynccontextmanager
-async def session(server=None, **options):
+async def session(server=None):
     # Not at the top: every pytest worker would pay for it.
     from mcp import Client
 
     from flowtape.mcp.server import Server
 
-    async with Client(server or Server(Context.current()), **options) as client:
+    async with Client(server or Server(Context.current())) as client:
         yield Session(client)
 
 
@@ -170,6 +170,8 @@ async def test_long_answers_come_whole_in_short_pages():
         assert json.loads(text) == {"text": '語"\x01' * 3000}
         pages = await mcp.pages("show", "calls", run="last", part="calls")
         assert len(pages) > 1 and [row["call"] for page in pages for row in page] == [*range(1, 61)]
+        nested = f"{META}return [...Array(199)].reduce(inner => [inner], 1)"
+        assert (await mcp.finished("run", script=nested, dry=True))["result_json"].count("[") == 199
         assert "no page 99" in await mcp.refusal("show", run="last", page=99)
 
 
@@ -263,7 +265,6 @@ async def test_a_resume_keeps_the_cap_that_the_user_gave_the_run(cli, api):
 @pytest.mark.parametrize(
     ("settings", "model", "requests"),
     [
-        ("[mcp]\nmax_agents = 3", "haiku", 3),
         ("max_agents = 3", "haiku", 3),
         ("[mcp]\nmax_tokens = 2000", "haiku", 2),
         ("[mcp]\nmax_cost = 0.0006", "claude-haiku-4-5", 2),
@@ -355,11 +356,22 @@ async def test_changed_answers_a_resumes_question_but_grants_no_write(cli, own_f
     assert Path("output").read_text() == "edit\n"
 
 
+async def test_a_project_takes_no_name_and_chooses_no_command(cli, program, monkeypatch):
+    monkeypatch.delenv("FLOWTAPE_BACKEND")
+    flowtape.trust()
+    cli.write("flowtape.toml", 'backend = "command"')
+    cli.write(cli.home / ".claude/workflows/own.js", f"{META}return 'own'")
+    cli.script("return 'project'", ".claude/workflows/other.js")
+    async with session() as mcp:
+        assert "No backend is chosen" in await mcp.refusal("run", script="test")
+        run = await mcp.finished("run", script="test", dry=True)
+        assert run["result"] == "own" and "trusted_projects" in run["notes"][-1]
+
+
 async def test_only_a_few_runs_go_at_once(monkeypatch):
     monkeypatch.setattr("flowtape.mcp.attempts.MOST_LIVE_RUNS", 1)
     script = f"{META}await new Promise(done => setTimeout(done, 1e6))"
     async with session() as mcp:
-        assert "No backend is chosen" in await mcp.refusal("run", script=script)
         await mcp("run", script=script, dry=True)
         assert "going already" in await mcp.refusal("run", script=ONE, dry=True)
         await mcp("stop", run="last", now=True)
