@@ -25,6 +25,7 @@ expected = {
     for folder, home in {"flowtape": "flowtape", **homes}.items()
     for path in (root / folder).rglob("*")
     if path.suffix in (".py", ".js", ".css", ".html", ".ts", ".typed")
+    or (path.is_file() and path.is_relative_to(root / "flowtape/plugin"))
 }
 faults = [f"The wheel lacks {name}" for name in sorted(expected - packed)]
 faults += [f"The wheel should not hold {name}" for name in sorted(packed - expected)]

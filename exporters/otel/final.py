@@ -11,12 +11,12 @@ QUIET = 15 * 60 * SECOND
 
 def ending_of(recording: Recording, attempt: Attempt) -> ev.Ending | None:
     """Return how an attempt ended, or None while it may still go on."""
-    status = attempt.ended.status if attempt.ended else "interrupted"
-    if status != "interrupted" or attempt is not recording.run.latest:
-        return status
-    if not attempt.imported:
-        return None if recording.held and not attempt.ended else status
-    return None if abs(now() - attempt.last_at) < QUIET else status
+    if attempt.ended:
+        return attempt.ended.status
+    if attempt is not recording.run.latest:
+        return "interrupted"
+    may_go_on = abs(now() - attempt.last_at) < QUIET if attempt.imported else recording.held
+    return None if may_go_on else "interrupted"
 
 
 def outcome_of(call: Call) -> str:

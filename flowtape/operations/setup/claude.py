@@ -17,6 +17,7 @@ from flowtape._recorder.reading import object_in
 from flowtape.operations.native import state
 from flowtape.operations.setup import common
 from flowtape.operations.setup.common import Commands, Setup
+from flowtape.operations.telemetry import ENDPOINT_VARIABLES, config_table
 
 PACKAGE = "@anthropic-ai/claude-code"
 MANAGED = Path(
@@ -33,6 +34,8 @@ NO_CAPS = "max_cost and max_agents do not stop Claude Code's own runs, and a res
 
 def install(context: Context) -> Setup:
     claude, program = Commands(context, "claude", PACKAGE), common.own_program()
+    # Read first: the plugin could keep no cap from a file that cannot be read.
+    telemetry = config_table(context)
     home, changes = _home(context), []
     copy, settings = home / OWN_NAME, home / "settings.json"
     contents = {f"plugin/{name}": data for name, data in common.contents_of(common.PLUGIN).items()}
@@ -63,6 +66,11 @@ def install(context: Context) -> Setup:
         notes.append(f"{no_hooks}, so runs are recorded only by `flowtape import`. {NO_CAPS}.")
     elif no_mods:
         notes.append(f"Caps do not work: {no_mods}. Runs are still recorded, but {NO_CAPS}.")
+    if any(map(context.environment.get, ENDPOINT_VARIABLES)) and not telemetry:
+        notes.append(
+            "Claude Code keeps OTEL_* variables from plugins. To have its runs exported, set"
+            f" endpoint under [telemetry] in {context.user_config}."
+        )
     return Setup(
         client="claude",
         installed=True,

@@ -12,6 +12,7 @@ from msgspec import Struct
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import files
+from flowtape._recorder.system import starting_process
 
 PLUGIN = Path(__file__).parents[2] / "plugin"
 COMMAND_SECONDS = 120
@@ -42,17 +43,18 @@ class Commands:
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run(
-                [self._program, *arguments],
-                # Outside any project, so that only the user's own settings are read and changed.
-                cwd="/",
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=COMMAND_SECONDS,
-            )
+            with starting_process():
+                return subprocess.run(
+                    [self._program, *arguments],
+                    # Outside any project, so that only the user's own settings count.
+                    cwd="/",
+                    env=self._environment,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    encoding="utf-8",
+                    errors="replace",
+                    timeout=COMMAND_SECONDS,
+                )
         except subprocess.TimeoutExpired:
             raise self._failure(arguments, f"No answer came in {COMMAND_SECONDS} s.") from None
 

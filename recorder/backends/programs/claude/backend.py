@@ -27,6 +27,7 @@ from flowtape._recorder.backends.programs.client import Client, checked_effort
 from flowtape._recorder.backends.programs.process import default_concurrency
 from flowtape._recorder.backends.programs.schemas import outline, repair_prompt, with_schema
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.plugins import OWN_ID
 from flowtape._recorder.project import home_folder, project_of
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.agent_types import declared_name, find_definition
@@ -189,6 +190,8 @@ class _Claude:
         variables = dict(_VARIABLES)
         # Git's status in the first message would make every file an input of every call.
         settings: dict[str, Any] = {"env": variables, "includeGitInstructions": False}
+        # Through our own plugin's tools, an agent could start runs outside this one's record.
+        settings["enabledPlugins"] = {OWN_ID: False}
         if task.bash_command_clamp is not None:
             settings["disableSkillShellExecution"] = True
         if task.traceparent:

@@ -11,6 +11,7 @@ from flowtape._recorder.backends.contract import BackendError, Task
 from flowtape._recorder.backends.programs.codex.project import Project, may_allow, may_forbid, table
 from flowtape._recorder.backends.programs.codex.sessions import SOURCE
 from flowtape._recorder.permissions import Mode
+from flowtape._recorder.plugins import OWN_NAME
 
 SANDBOXES = {
     Mode.READ_ONLY: "read-only",
@@ -85,9 +86,13 @@ def flags(task: Task, project: Project, prompt: str, instructions_file: Path) ->
     flags += ["--thread-source", SOURCE]
     config: dict[str, Any] = project.overrides | _ALWAYS | _withholding(task, sandbox)
     config["model_instructions_file"] = str(instructions_file)
+    # Through flowtape's own server and skill, an agent could start runs outside this one's record.
+    is_set_up = OWN_NAME in table(users, "mcp_servers")
     if sandbox == "read-only":
         config |= {f"features.{name}": False for name in _UNSANDBOXED}
         config["mcp_servers"] = _servers_off(project)
+    elif is_set_up:
+        config["mcp_servers"] = {OWN_NAME: _servers_off(project)[OWN_NAME]}
     if task.model:
         flags.append(f"--model={task.model}")
     if task.effort:
@@ -99,7 +104,7 @@ def flags(task: Task, project: Project, prompt: str, instructions_file: Path) ->
     if (provider := str(users.get("model_provider"))) in table(users, "model_providers"):
         config["model_providers"] = {provider: {"request_max_retries": 0, "stream_max_retries": 2}}
     # "$name" would pull in the skill of that name.
-    if names := list(dict.fromkeys(_SKILL_MENTION.findall(prompt)))[:1000]:
+    if names := list(dict.fromkeys([OWN_NAME] * is_set_up + _SKILL_MENTION.findall(prompt)))[:1000]:
         mentioned = [{"name": name[:64], "enabled": False} for name in names]
         config["skills.config"] = [*table(users, "skills").get("config", ()), *mentioned]
     return flags + _config_flags(config)

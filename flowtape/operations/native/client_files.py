@@ -1,0 +1,36 @@
+"""Finds and reads a run in the client's own folder. The parsers are loaded only if there is one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flowtape._recorder.context import Context
+from flowtape._recorder.errors import InputError
+from flowtape._recorder.project import claude_home
+
+if TYPE_CHECKING:
+    from flowtape._replay.claude.files.model import ClientRun
+
+
+def run_folders(context: Context, session: str = "*", run_id: str = "wf_*") -> Iterator[Path]:
+    """Yield the folders of the client's runs. One that was moved to a new session comes once."""
+    home = context.path(claude_home(context.environment))
+    found = home.glob(f"projects/*/{session}/subagents/workflows/{run_id}")
+    return iter(dict.fromkeys(path.resolve() for path in found if path.is_dir()))
+
+
+def read_run(context: Context, folder: Path) -> "ClientRun":
+    from flowtape._replay.claude.files.find import find
+    from flowtape._replay.claude.files.read import gather
+
+    if not (files := find(folder)):
+        raise InputError(f"There is no run of Claude Code's at {folder}.")
+    return gather(files, context)
+
+
+def earlier_run(context: Context, session: str, run_id: str) -> "ClientRun | None":
+    """Return a session's run with this id, if it has started any agent."""
+    # The id may be the model's, and must not be read as a pattern.
+    folders = (each for each in run_folders(context, session) if each.name == run_id)
+    folder = next((each for each in folders if any(each.glob("agent-*.jsonl"))), None)
+    return read_run(context, folder) if folder else None

@@ -1,0 +1,227 @@
+"""`flowtape setup` and the plugin, in the real clients, against a mock on a loopback-only network."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tomllib
+
+import pytest
+
+from benchmarks.reference.main_session import LAST_RUN
+from tests.support import otlp
+from tests.support.agents import eventually
+from tests.support.cli import PROGRAM
+from tests.support.native_sessions import SessionApi, is_idle, launch, session, shown, start
+from tests.support.real_clients import (
+    ROOT,
+    assert_totals_are_as_served,
+    both,
+    call,
+    claude,
+    codex,
+    loopback_only,
+)
+
+pytestmark = pytest.mark.real
+
+CONFIG = ".config/flowtape/flowtape.toml"
+
+
+def in_order(*prompts):
+    return f"return [{', '.join(map(call, prompts))}]"
+
+
+def client_command(cli, *arguments):
+    command = [cli.env["FLOWTAPE_CLAUDE_BIN"], *map(str, arguments)]
+    done = subprocess.run(command, env=cli.env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def stored(cli):
+    """Return the one stored run, once the plugin has done its work."""
+    eventually(lambda: is_idle(cli))
+    (listed,) = cli("ls", "--json").json
+    return cli("show", listed["run_id"], "--json").json
+
+
+def assert_exported_once(receiver, run, launches):
+    spans = receiver.spans
+    assert len({span.id for span in spans}) == len(spans)
+    assert sum(span.name.startswith("invoke_workflow") for span in spans) == launches
+    chats = [span for span in spans if span.name.startswith("chat")]
+    assert otlp.total(chats) == receiver.counted() == run["usage"]["input_tokens"]
+    assert otlp.total(chats, "gen_ai.usage.output_tokens") == run["usage"]["output_tokens"]
+
+
+@claude
+@loopback_only
+def test_setup_says_what_it_changed_and_remove_takes_it_back(cli, client):
+    settings = cli.write(cli.home / ".claude/settings.json", '{"model": "haiku"}')
+    setup = cli("setup", "claude", "--json").json
+    assert (setup["program"], setup["records"], setup["caps"]) == (PROGRAM, True, True)
+    assert len(setup["changes"]) == 3 and not cli("setup", "claude", "--json").json["changes"]
+    for folder in (ROOT, ROOT / "flowtape/plugin", cli.home / ".claude/flowtape"):
+        client_command(cli, "plugin", "validate", "--strict", folder)
+
+    assert len(cli("setup", "claude", "--remove", "--json").json["changes"]) == 3
+    assert {k: v for k, v in json.loads(settings.read_text()).items() if v} == {"model": "haiku"}
+    assert not (cli.home / ".claude/flowtape").exists()
+
+    settings.write_text('{"disableAllHooks": true}')
+    setup = cli("setup", "claude", "--json").json
+    assert not (setup["records"] or setup["caps"]) and "disableAllHooks" in setup["notes"][0]
+
+
+@codex
+@loopback_only
+def test_setup_gives_codex_the_server_and_the_skill(cli, client):
+    config = cli.home / ".codex/config.toml"
+    before = tomllib.loads(config.read_text())
+    cli("setup", "codex")
+    server = tomllib.loads(config.read_text())["mcp_servers"]["flowtape"]
+    assert (server["command"], server["args"]) == (PROGRAM, ["mcp"])
+    assert {"OPENAI_API_KEY", "FLOWTAPE_HOME"} <= set(server["env_vars"])
+    assert "dummy-key" not in config.read_text()
+    assert (cli.home / ".codex/skills/flowtape/SKILL.md").exists()
+    assert not cli("setup", "codex", "--json").json["changes"]
+
+    cli("setup", "codex", "--remove")
+    assert tomllib.loads(config.read_text()) == before
+    assert not (cli.home / ".codex/skills/flowtape").exists()
+
+
+@both
+@loopback_only
+def test_flowtapes_own_agents_get_nothing_of_the_plugin(cli, client):
+    cli("setup", client.name)
+    cli.run(call("a"), "--permission-mode", "acceptEdits")
+    assert not re.search(
+        r"mcp__\w*flowtape|flowtape:flowtape|skills/flowtape|- flowtape:", json.dumps(client.bodies)
+    )
+    eventually(lambda: is_idle(cli))
+    assert not list(cli.home.glob(".claude/plugins/data/*/locks"))
+
+
+@claude
+@loopback_only
+def test_a_completed_and_then_resumed_run_is_stored_and_exported_once(cli, client):
+    # From the repository, as a marketplace, with flowtape on PATH.
+    client_command(cli, "plugin", "install", "flowtape", "--marketplace", ROOT)
+    cli.env["PATH"] += f":{os.path.dirname(PROGRAM)}"
+    first = launch(in_order("a [[multi]]", "b", "c", "d"))
+    edited = launch(in_order("a [[multi]]", "B", "c", "d"), LAST_RUN)
+    with otlp.Receiver() as receiver, SessionApi([first]) as api:
+        cli.write(cli.home / CONFIG, f'[telemetry]\nendpoint = "{receiver.url}"')
+        session(cli, api)
+        assert_exported_once(receiver, run := stored(cli), launches=1)
+        assert run["status"] == "completed"
+
+        api.launches.append(edited)
+        (notice,) = shown(session(cli, api, "--continue"))
+        assert api.prompts(1) == ["B", "c", "d"]
+        assert "reuse 1 finished call(s) and pay again for 3" in notice and notice in api.told
+        assert re.search("`flowtape resume wf_.* would reuse 1 and run 1", notice)
+        assert_totals_are_as_served(run := stored(cli), api)
+        assert_exported_once(receiver, run, launches=2)
+
+
+@claude
+@loopback_only
+def test_a_killed_run_is_stored_and_exported_at_once(cli, client):
+    cli("setup", "claude")
+    with otlp.Receiver() as receiver, SessionApi([launch(in_order("a", "b", "[[hang]]"))]) as api:
+        cli.write(cli.home / CONFIG, f'[telemetry]\nendpoint = "{receiver.url}"')
+        with start(cli, api) as process:
+            eventually(lambda: len(list(cli.home.rglob("agent-*.jsonl"))) == len(api.requests) == 3)
+            eventually(lambda: list(cli.home.glob(".claude/plugins/data/*/runs/wf_*")))
+            os.killpg(process.pid, signal.SIGKILL)
+        run = stored(cli)
+        assert (run["status"], run["usage"]["complete"]) == ("interrupted", False)
+        assert_totals_are_as_served(run, api)
+        assert_exported_once(receiver, run, launches=1)
+    assert cli("resume", "last", "--backend", "dry", "--json").json["calls"]["reused"] == 2
+
+
+@claude
+@loopback_only
+def test_a_broken_flowtape_breaks_no_session_and_the_run_is_caught_up(cli, client):
+    cli("setup", "claude")
+    broken = cli.write("broken", "#!/bin/sh\necho nonsense; echo it broke >&2; exit 2")
+    broken.chmod(0o755)
+    client_command(cli, "plugin", "install", "flowtape@flowtape", "--config", f"program={broken}")
+    with otlp.Receiver() as receiver, SessionApi([launch(in_order("a", "b"))]) as api:
+        cli.write(cli.home / CONFIG, f'max_agents = 1\n[telemetry]\nendpoint = "{receiver.url}"')
+        (warning,) = shown(session(cli, api))
+        assert "No cap is kept" in warning and "it broke" in warning
+        assert '["R:a","R:b"]' in api.told and "nonsense" not in api.told
+        assert not cli.store.exists()
+
+        cli("setup", "claude")
+        session(cli, api, "--continue")
+        assert_exported_once(receiver, stored(cli), launches=1)
+
+
+@claude
+@loopback_only
+@pytest.mark.parametrize("cap", ["max_agents", "max_cost"])
+def test_a_cap_stops_a_run_and_its_resume_pays_only_for_the_rest(cli, client, cap):
+    # A call has 1,300 input tokens, which cost $1.30 here.
+    prices = '[prices."claude-haiku-4-5"]\ninput = 1000\noutput = 0'
+    config = cli.write(cli.home / CONFIG, f"{cap} = 3\n{prices}")
+    cli("setup", "claude")
+    body = """const all = []
+        for (const p of 'abcde') all.push(await agent(p, {model: 'claude-haiku-4-5'}).catch(() => null))
+        return all"""
+    with SessionApi([launch(body), launch(body, LAST_RUN)]) as api:
+        lines = shown(session(cli, api))
+        # The resume did not get the cap anew.
+        assert (api.prompts(0), api.prompts(1)) == (["a", "b", "c"], [])
+        reports = [line for line in lines if "is incomplete: flowtape refused 2" in line]
+        assert len(reports) == 2 and f"raise {cap} in {config}" in reports[0]
+        assert reports[0] in api.told
+        assert stored(cli)["status"] == "degraded"
+
+        config.write_text(f"{cap} = 6\n{prices}")
+        api.launches.append(launch(body, LAST_RUN))
+        (notice,) = shown(session(cli, api, "--continue"))
+        assert "reuse 3 finished call(s) and pay again for none" in notice
+        assert api.prompts(2) == ["d", "e"]
+        assert stored(cli)["result"] == [f"R:{prompt}" for prompt in "abcde"]
+
+
+@claude
+@loopback_only
+def test_the_notice_foresees_what_the_client_pays_for_again(cli, client):
+    def stages(items):
+        return (
+            f"return pipeline({json.dumps(items)}, p => agent(p), (r, _, i) => agent('then ' + i))"
+        )
+
+    def fan(*prompts):
+        return (
+            f"await agent('first'); return parallel({json.dumps(prompts)}.map(p => () => agent(p)))"
+        )
+
+    pairs = [
+        [in_order("a", "b [[fail=400]]", "c", "d")] * 2,
+        [fan("a", "b [[fail=400]]", "c", "d")] * 2,
+        [fan("a", "b", "c", "d"), fan("a", "B", "c", "d")],
+        [fan("a", "b"), fan("a", "b", "c")],
+        [stages(["a", "b", "c"]), stages(["a", "b", "C"])],
+        ["return Promise.all([agent('a [[fail=400]]'), agent('b [[delay=500]]').then(agent)])"] * 2,
+    ]
+    launches = [each for old, new in pairs for each in (launch(old), launch(new, LAST_RUN))]
+    cli("setup", "claude")
+    with SessionApi(launches) as api:
+        notices = shown(session(cli, api, "--model", "haiku"))
+    eventually(lambda: is_idle(cli))
+    for notice, run_id in zip(notices, api.run_ids[::2], strict=True):
+        (run_file,) = cli.home.rglob(f"workflows/{run_id}.json")
+        cached = sum(
+            bool(row.get("cached")) for row in json.loads(run_file.read_text())["workflowProgress"]
+        )
+        assert f"Claude Code will reuse {cached} " in notice
+    again = [re.search(r"pay again for (\w+)", notice)[1] for notice in notices]
+    assert again == ["2", "none", "3", "none", "4", "1"]
