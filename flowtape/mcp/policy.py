@@ -78,7 +78,7 @@ class Policy:
         own, project = self._own(), self._project()
         theirs = [each for each in run.attempts if not is_delegated(each)] if run else []
         recorded = theirs[-1].started.settings if theirs and theirs[-1].made_here else Settings()
-        layer = self._with_models(own, project, recorded, client)
+        layer = _with_models(own, project, recorded, client)
         if dry:
             layer["backend"] = DRY
         if not layer.get("backend"):
@@ -123,20 +123,23 @@ class Policy:
             ) from None
         return {name: getattr(checked, name) for name in given}
 
-    @staticmethod
-    def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:
-        """Fill in the backend and the model where the user chose none."""
-        earlier = recorded.backend if recorded.backend in BACKENDS.keys() - {DRY} else None
-        # Nothing confines the user's command, so only they may choose it.
-        suggested = project.get("backend") if project.get("backend") != "command" else None
-        backend = own.get("backend") or earlier or suggested or client
-        model = own.get("model")
-        if backend == earlier:
-            # The user chose it for this very run.
-            model = recorded.model or model
-        if "default" not in own.get("aliases", {}).get(backend, {}):
-            model = model or project.get("model")
-        return own | {"backend": backend, "model": model}
+
+def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:
+    """Choose the backend and the model. What the user gave this very run goes first."""
+    # Nothing confines the user's command, so only their own settings may choose it.
+    confined = BACKENDS.keys() - {"command"}
+    earlier = recorded.backend if recorded.backend in confined - {DRY} else None
+    suggested = project.get("backend") if project.get("backend") in confined else None
+    backend = earlier or own.get("backend") or suggested or client
+    if earlier in recorded.endpoints and earlier not in own.get("endpoints", {}):
+        raise InputError(
+            f"The run sent its prompts to a server of its own, and {earlier} has none here. The"
+            " user can name it under [endpoints] in their flowtape.toml, or resume from a shell."
+        )
+    model = (recorded.model if earlier else None) or own.get("model")
+    if "default" not in own.get("aliases", {}).get(backend, {}):
+        model = model or project.get("model")
+    return own | {"backend": backend, "model": model}
 
 
 def _chosen_limits(settings: Settings) -> Layer:

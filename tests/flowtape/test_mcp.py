@@ -253,12 +253,19 @@ async def test_a_projects_file_only_tightens_even_if_it_is_trusted(cli, api, own
     assert len(api.requests) == 2
 
 
-async def test_a_resume_keeps_the_cap_that_the_user_gave_the_run(cli, api):
+async def test_a_resume_keeps_the_cap_and_the_server_that_the_user_gave_the_run(
+    cli, api, monkeypatch
+):
     await flowtape.run_async(cli.write("flow.js", THREE), max_agents=1)
+    monkeypatch.setenv("FLOWTAPE_BACKEND", "dry")
     async with session() as mcp:
         for _ in range(2):
             run = await mcp.finished("resume", run="last")
             assert run["status"] == "paused" and "only the user" in run["next"]
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+    async with session() as mcp:
+        assert "a server of its own" in await mcp.refusal("resume", run="last")
     assert len(api.requests) == 1
 
 
@@ -318,6 +325,11 @@ async def test_stop_steers_calls_but_never_answers_for_a_person(cli, api):
         assert (await mcp("stop", run="last", call=2))["calls"]["failed"] == 1
         assert (await mcp("stop", run="last"))["status"] == "running"
         assert (await mcp("stop", run="last", now=True))["status"] != "running"
+
+        await mcp.finished(
+            "run", script=f"{META}return agent('May I?', {{backend: 'human'}})", dry=True
+        )
+        assert "asks a person" in (await mcp.finished("resume", run="last"))["next"]
 
 
 async def test_the_users_calls_and_other_projects_are_not_the_models(cli, program, monkeypatch):
