@@ -22,8 +22,10 @@ from flowtape._recorder.settings import Settings
 FLOWTAPE = Path(sys.executable).with_name("flowtape")
 # English about code, with quotes, newlines and some characters that are not ASCII.
 PROSE = "".join(topics.values())
-# Each is in one run of a hundred.
+# Each is in one run of a hundred. COMMON is in nearly every run, about four times.
 RARE = ("deadlock", "connection refused", "Ошибка доступа", "権限がありません")
+COMMON = "exception"
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 NAMES = ("review-branch", "bughunt", "deep-research", "triage", "until-green")
 
 
@@ -72,7 +74,7 @@ def timed(command: list[str | Path], env: dict[str, str]) -> Callable[[], float]
 
 def first_list(env: dict[str, str]) -> float:
     """Return how long a new server takes to give the page and the data of its list."""
-    with subprocess.Popen([FLOWTAPE, "ui", "--no-open"], env=env, stdout=-1, stderr=-1) as server:
+    with subprocess.Popen([FLOWTAPE, "ui", "--no-open"], env=env, **PIPES) as server:
         try:
             origin, _, token = server.stdout.readline().decode().strip().partition("/?token=")
             started = time.perf_counter()
@@ -101,10 +103,11 @@ def main() -> None:
         fill(store, options.runs, options.calls)
         size = sum(each.stat().st_size for each in store.glob("runs/*/journal.jsonl"))
         print(f"{options.runs:,} runs, {size / 1e6:,.0f} MB of journals")
-        for text in (*RARE, "exception"):
+        for text in (*RARE, COMMON):
             grep = timed(["grep", "-r", "--include=journal.jsonl", text, store], env)
-            ways = {"grep -r": grep, f"search {text}": timed([FLOWTAPE, "search", text], env)}
-            compare(ways, options.rounds, "target: under 3x")
+            # Without --json, a search would stop after its first matches.
+            search = timed([FLOWTAPE, "search", text, "--json"], env)
+            compare({"grep -r": grep, f"search {text}": search}, options.rounds, "target: under 3x")
         ls = timed([FLOWTAPE, "ls", "--all"], env)
         ways = {"ls --all": ls, "ui, first list": lambda: first_list(env)}
         compare(ways, options.rounds, "target: under 1 s")

@@ -31,7 +31,9 @@ function toggle(name, value) {
 const link = (name, href, ...children) => having(element(name, ...children), { href })
 const pageOf = (id, place) => `runs/${encodeURIComponent(id)}/${place ? `#${new URLSearchParams(place)}` : ''}`
 const statusPill = status => element(`span.pill.${status}`, status)
-const moment = at => (at ? new Date(at / 1000).toLocaleString('sv-SE').slice(0, 16) : '')
+// Sweden writes dates as `flowtape ls` does.
+const localTime = new Intl.DateTimeFormat('sv-SE', { dateStyle: 'short', timeStyle: 'short' }).format
+const moment = at => (at ? localTime(at / 1000) : '')
 
 async function fetchText(name, query) {
   const response = await fetch(`${name}?${query}`).catch(() => {

@@ -127,6 +127,7 @@ def runs(context: Context, store: FollowedStore, query: QueryParams) -> Data:
     return {
         "store": str(context.store.runs),
         "count": len(order),
+        "damaged": len(order) - len(readable),
         "dry": sum(run.dry and not run.spend for run in readable.values()),
         "runs": [
             chosen.row(run_id, spent[readable[run_id].run_id] if run_id in readable else None)

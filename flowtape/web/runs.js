@@ -30,7 +30,7 @@ function pickBox(run) {
 function runRow(run) {
   const id = element('code.note', run.id)
   const row = (box, cells) => element('tr', element('td.pick', box), COLUMNS.map(([, kind], index) => element(`td.${kind}`, cells[index])))
-  if (run.status === 'damaged') return row(null, [[id, element('p.why', run.error)], statusPill(run.status)])
+  if (run.status === 'damaged') return row(null, [[id, having(element('div.note', run.error), { title: run.error })], statusPill(run.status)])
   const tags = run.tags.map(tag => button('button.tag', () => chooseTag(tag), brief(tag, 40)))
   const marks = run.marks.map(mark => element('span.tag', mark))
   const cells = [

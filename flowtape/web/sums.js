@@ -11,10 +11,12 @@ function sized(node, side, part, most) {
   return node
 }
 
-function showSums({ total: { spent, saved, runs }, count: listed, unpriced, dry }) {
+function showSums({ total: { spent, saved, runs }, count: listed, unpriced, dry, damaged }) {
   const figure = (name, value, note) => element('div', element('dt', name), element('dd.value', value), element('dd.note', note))
+  const review = button('button.link', () => go({ status: 'damaged' }), `${whole(damaged)} damaged`)
+  const about = damaged ? [review, ', missing from these sums'] : dry ? `of which ${whole(dry)} dry` : isNarrowed() ? 'that fit the filters' : 'in the store'
   renew(byId('sums'),
-    figure('Runs', whole(listed), dry ? `of which ${whole(dry)} dry` : isNarrowed() ? 'that fit the filters' : 'in the store'),
+    figure('Runs', whole(listed), about),
     figure('Cost', atLeast(spent), unpriced.length ? ['no price for ', brief(unpriced.join(', '))] : `in ${count(runs, 'run')}`),
     figure('Tokens', tokens(spent, compact), `${percent(spent.cache_read_tokens, spent.input_tokens)} of input cached`),
     figure('Saved by reuse', atLeast(saved), `${tokens(saved, compact)} tokens`))

@@ -97,7 +97,7 @@ def test_filters_narrow_the_list_and_a_search(cli, ui, monkeypatch):
     mine = flowtape.run(cli.script("return 'fine'"), backend="dry", tags={"team": "a"}).run_id
 
     assert ids(ui) == [mine, "wf_away", "wf_broken"]
-    assert ids(ui, status="damaged") == ["wf_broken"]
+    assert ids(ui, status="damaged") == ["wf_broken"] and ui.json("runs.json")["damaged"] == 1
     assert ids(ui, name="REV") == ids(ui, status="failed") == ids(ui, project="/") == ["wf_away"]
     for only in ({"user": "ada"}, {"tag": "team=a"}, {"project": cli.project}, {"backend": "dry"}):
         assert ids(ui, **only) == [mine]
