@@ -23,7 +23,7 @@ _HOMES = {
         "estimate estimate_async markdown "
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
-        " changes apply undo checkout write write_async share search"
+        " setup changes apply undo checkout write write_async share search"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
@@ -48,6 +48,7 @@ _HOMES = {
     "flowtape.operations.plan": ("Plan"),
     "flowtape.operations.runs": ("Damaged"),
     "flowtape.operations.share": ("Shared"),
+    "flowtape.operations.setup": ("Setup"),
     "flowtape.operations.steer": ("Steered"),
     "flowtape.operations.trust": ("Trust"),
     "flowtape.operations.usage": ("Usage"),
@@ -104,6 +105,7 @@ if TYPE_CHECKING:
         run,
         run_async,
         search,
+        setup,
         share,
         stop,
         trust,
@@ -123,6 +125,7 @@ if TYPE_CHECKING:
     from flowtape.operations.page import Page
     from flowtape.operations.plan import Plan
     from flowtape.operations.runs import Damaged
+    from flowtape.operations.setup import Setup
     from flowtape.operations.share import Shared
     from flowtape.operations.steer import Steered
     from flowtape.operations.trust import Trust
@@ -175,6 +178,7 @@ __all__ = [
     "Run",
     "RunIncomplete",
     "ScriptError",
+    "Setup",
     "Shared",
     "Steered",
     "Task",
@@ -213,6 +217,7 @@ __all__ = [
     "run",
     "run_async",
     "search",
+    "setup",
     "share",
     "stop",
     "trust",

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from flowtape.operations.plan import Plan
     from flowtape.operations.resume import ResumeOptions
     from flowtape.operations.runs import Entry
+    from flowtape.operations.setup import Setup
     from flowtape.operations.share import Shared
     from flowtape.operations.start import RunOptions
     from flowtape.operations.steer import Steered
@@ -426,6 +427,13 @@ def trust(folder: Reference | None = None, *, remove: bool = False) -> Trust:
     from flowtape.operations.trust import set_trust
 
     return set_trust(Context.current(), folder, remove=remove)
+
+
+def setup(client: str, *, remove: bool = False) -> Setup:
+    """Put flowtape inside the client "claude" or "codex", or take that back."""
+    from flowtape.operations.setup import set_up
+
+    return set_up(Context.current(), client, remove=remove)
 
 
 async def _attempt(start: Start, options: RunOptions, detach: bool) -> Recording:
