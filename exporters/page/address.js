@@ -24,9 +24,10 @@ function writeAddress() {
 function choose(changes, { step = false } = {}) {
   if (step && writing) writeAddress()
   chosen = { ...chosen, ...changes }
+  // A link may be followed during the wait, and its event come only afterwards.
   const wait = writtenAt + BETWEEN_WRITES - performance.now()
   if (step && addressOf(chosen) !== location.hash) history.pushState(null, '', addressOf(chosen))
-  else if (wait > 0) writing ??= setTimeout(writeAddress, wait)
+  else if (wait > 0) writing ??= setTimeout(from => location.hash === from && writeAddress(), wait, location.hash)
   else writeAddress()
   return show()
 }

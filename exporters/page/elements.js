@@ -91,13 +91,14 @@ function block({ text, json }, layOut = json ? part => apart(part, QUOTED) : par
 const graphemes = new Intl.Segmenter()
 const ruler = document.createElement('canvas').getContext('2d')
 
-/** Leave out the middle of a text until `fits` accepts it, since names often differ only at the end. */
-function shortened(text, fits) {
+/** Shorten a text until `fits` accepts it. Keep its start, and what stands before the index `until`. */
+function shortened(text, fits, until = text.length) {
   if (text.length <= 400 && fits(text)) return text
   const split = part => Array.from(graphemes.segment(part), each => each.segment)
-  const start = split(text.slice(0, 200)), end = split(text.slice(-200))
-  const keeping = length => `${start.slice(0, length * 0.4).join('')}…${end.slice(-Math.ceil(length * 0.6)).join('')}`
-  let [least, most] = [1, Math.min(start.length, end.length)]
+  const start = split(text.slice(0, 200)), end = split(text.slice(Math.max(0, until - 200), until))
+  const keeping = length => (until <= length ? `${start.slice(0, length).join('')}…`
+    : `${start.slice(0, length * 0.4).join('')}…${end.slice(-Math.ceil(length * 0.6)).join('')}${until < text.length ? '…' : ''}`)
+  let [least, most] = [1, start.length]
   while (least < most) {
     const length = Math.ceil((least + most) / 2)
     if (fits(keeping(length))) least = length
@@ -106,5 +107,22 @@ function shortened(text, fits) {
   return keeping(least)
 }
 
+/** For each text, the end of the word that tells it from the one that is most like it. */
+function tellingEnds(texts) {
+  const sorted = [...new Set(texts)].sort(), ends = new Map()
+  const shared = (text, other = '') => {
+    let length = 0
+    while (length < text.length && text[length] === other[length]) length++
+    return length
+  }
+  sorted.forEach((text, index) => {
+    const fork = Math.max(shared(text, sorted[index - 1]), shared(text, sorted[index + 1]))
+    const end = fork + /^.?[\p{L}\p{M}\p{N}]{0,8}/su.exec(text.slice(fork, fork + 20))[0].length
+    // A short rest, such as a file's suffix, is worth its room.
+    if (fork > 0 && text.length - end > 8) ends.set(text, end)
+  })
+  return ends
+}
+
 const brief = (text, length = 80) => own(shortened(text, part => part.length <= length))
-const withinWidth = (text, width, font) => shortened(text, part => having(ruler, { font }).measureText(part).width <= width)
+const withinWidth = (text, width, font, until) => shortened(text, part => having(ruler, { font }).measureText(part).width <= width, until)

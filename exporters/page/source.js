@@ -84,6 +84,7 @@ function take(data) {
     ...given,
     calls: given.calls.map(call => ({ phase: null, tries: [], usage: NO_USAGE, ...call })),
     span: Math.max(1, given.ended_at - given.started_at),
+    tellingEnds: tellingEnds(given.calls.flatMap(call => [call.label, call.phase ?? ''])),
     critical: new Set(path),
     barrierOf: new Map(barriers.flatMap(each => each.waiting.map(call => [call, each]))),
   }

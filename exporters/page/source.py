@@ -12,7 +12,6 @@ from flowtape._recorder.journal.findings import Finding
 from flowtape._recorder.journal.model import Call, CallRef, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.redaction import Redact
-from flowtape._recorder.settings import Price
 
 Json = dict[str, Any]
 
@@ -51,8 +50,8 @@ class Text(Struct, frozen=True, omit_defaults=True, gc=False):
 class Source(Struct, frozen=True, kw_only=True):
     recording: Recording
     redact: Redact
-    # The user's own, for requests that had no price when they were made.
-    prices: Mapping[str, Price]
+    # Gives a model's usage that had no price the one that the user has set since.
+    price: Callable[[Tally, str], Tally]
     # Whether to show what agents did, which holds source code.
     transcripts: bool
     patch_of: Callable[[Call], Patch]
@@ -69,14 +68,8 @@ class Source(Struct, frozen=True, kw_only=True):
         # Once this is quoted again, a secret in it may no longer be known.
         return Text(self.redact(msgspec.json.format(msgspec.json.encode(value)).decode()), True)
 
-    def priced(self, request: ev.RequestMade) -> ev.Usage:
-        """Return a request's usage, at a price that the user has set since if it had none."""
-        if request.usage.cost_usd is not None or not self.prices:
-            return request.usage
-        from flowtape._recorder.prices import cost
-
-        # Without a provider no list price applies.
-        return replace(request.usage, cost_usd=cost(replace(request, provider=""), self.prices))
+    def priced(self, request: ev.RequestMade) -> Tally:
+        return self.price(Tally.of([request.usage]), request.response_model or request.model)
 
     def usage(self, call: Call) -> Tally:
         if (recorded := call.usage).priced:

@@ -113,7 +113,10 @@ class Timeline {
   #fitter() {
     const { fontSize, fontFamily } = getComputedStyle(this.#list)
     const width = byId('columns').firstElementChild.offsetWidth - 26 - 8 * String(attempt.calls.length).length
-    return (text, weight) => having(element('bdi.label', withinWidth(text, width, `${weight} ${fontSize} ${fontFamily}`)), { title: text.slice(0, 1000) })
+    return (text, weight) => {
+      const fitted = withinWidth(text, width, `${weight} ${fontSize} ${fontFamily}`, attempt.tellingEnds.get(text))
+      return having(element('bdi.label', fitted), { title: text.slice(0, 1000) })
+    }
   }
 
   #drawAxis() {

@@ -38,7 +38,7 @@ from flowtape._recorder.journal.model import Attempt, Call, CallRef
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import summarise
 from flowtape._recorder.redaction import redactor_for
-from flowtape._recorder.settings import DRY
+from flowtape._recorder.settings import DRY, Price
 from flowtape._replay.audit.reasons import Decision
 from flowtape.operations import config, lookup
 from flowtape.operations.audit import audit_with_prices
@@ -105,17 +105,21 @@ def served_json(
 
 
 def _source(context: Context, recording: Recording, transcripts: bool) -> Source:
-    all_priced = all(attempt.spent.priced for attempt in recording.run.attempts)
-    # Nothing is asked of a model here, so no backend and no cap has a say in the prices.
-    unspent = {"backend": DRY, "max_cost": "none"}
     return Source(
         recording=recording,
         redact=redactor_for(context.environment, config.own_settings(context)),
-        prices={} if all_priced else config.settings_for(context, unspent).prices,
+        price=partial(usage.priced, prices=_prices(context, recording)),
         transcripts=transcripts,
         patch_of=partial(_patch, context, recording),
         turns_of=partial(_turns, recording),
     )
+
+
+def _prices(context: Context, recording: Recording) -> Mapping[str, Price]:
+    if all(attempt.spent.priced for attempt in recording.run.attempts):
+        return {}
+    # Nothing is asked of a model here, so no backend and no cap has a say in the prices.
+    return config.settings_for(context, {"backend": DRY, "max_cost": "none"}).prices
 
 
 def _reports(context: Context, source: Source) -> Reports:
@@ -125,8 +129,8 @@ def _reports(context: Context, source: Source) -> Reports:
         for each in audited.calls
         if each.attempt > 1 and each.decision != "reused"
     }
-    runs = [summarise(source.recording)]
-    by_phase, by_model = (usage.report(runs, by, source.prices) for by in ("phase", "model"))
+    runs, prices = [summarise(source.recording)], _prices(context, source.recording)
+    by_phase, by_model = (usage.report(runs, by, prices) for by in ("phase", "model"))
     return Reports(
         findings=audited.findings,
         reasons=reasons,

@@ -175,6 +175,14 @@ def test_a_call_has_a_link_that_outlasts_reload_and_back(view):
     page.go_back()
     expect(page, "#detail").to_be_hidden()
 
+    # The write that typing has put off must not undo a link that is followed before it.
+    page.evaluate("""async () => {
+      for (const text of 'ab') search.value = text, search.dispatchEvent(new Event('input'))
+      history.pushState(null, '', '#call=3')
+      await new Promise(done => setTimeout(done, 500))
+    }""")
+    assert page.url.endswith("#call=3")
+
     for fragment, said in (("#call=9", "no call 9"), ("#attempt=4", "no attempt 4")):
         page = view(fan_out("one"), fragment)
         expect(page, "#trouble").to_contain_text(said)
@@ -344,6 +352,12 @@ def test_labels_keep_what_tells_them_apart_and_hide_nothing(cli, view):
     cut = "nodes => nodes.filter(node => node.scrollWidth > node.clientWidth).length"
     assert page.locator(".call .label").evaluate_all(cut) == 0
     assert page.locator("#detail > header").bounding_box()["height"] < 150
+
+    page = view(
+        fan_out(f"{path}one/{path}", f"{path}two/{path}", f"Item 1 {path}", f"Item 2 {path}")
+    )
+    for label, word in zip(labels(page), ("one", "two", "Item 1", "Item 2"), strict=True):
+        assert word in label and "…" in label
 
     cli.run("for (const n of ['one', 'two']) await agent('Review this. '.repeat(9) + n + '.py')")
     assert [each[-6:] for each in labels(view())] == ["one.py", "two.py"]
