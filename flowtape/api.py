@@ -76,6 +76,7 @@ class Options(TypedDict, total=False):
     max_output_tokens: int | None
     permission_mode: str | None
     allow_tools: str | Sequence[str] | None
+    allow_exec: str | Sequence[str] | None
     concurrency: int | None
     max_agents: int | Literal["none"] | None
     max_tokens: int | Literal["none"] | None

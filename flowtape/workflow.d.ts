@@ -35,8 +35,8 @@ declare namespace Workflow {
     /** Work in a new git worktree at HEAD. */
     isolation?: 'worktree' | (string & {})
     disallowedTools?: readonly string[]
-    /** Another backend for this one call, or a person. Claude Code ignores it. */
-    backend?: 'claude' | 'codex' | 'anthropic' | 'openai' | 'command' | 'dry' | 'human' | (string & {})
+    /** Another backend for this one call, a person, or `exec` for a command. Claude Code ignores it. */
+    backend?: 'claude' | 'codex' | 'anthropic' | 'openai' | 'command' | 'dry' | 'human' | 'exec' | (string & {})
     /** The longest that a try may take. Claude Code ignores it. */
     timeoutMs?: number
     /** The longest that a try may show no sign of life. */
@@ -45,6 +45,23 @@ declare namespace Workflow {
     bashCommandClamp?: readonly string[]
     /** Globs of the only files that the call reads. Other files then never make its result stale. */
     inputs?: readonly string[]
+    /** The agent may only read, whatever the run allows. Claude Code ignores it. */
+    readOnly?: boolean
+  }
+
+  interface ExecOptions extends Pick<AgentOptions, 'label' | 'phase' | 'isolation' | 'timeoutMs' | 'stallMs' | 'inputs'> {
+    backend: 'exec'
+    /** Adds `changes` to the result. */
+    changes?: boolean
+  }
+
+  interface ExecResult {
+    /** 128 and the signal's number, if one killed the program. */
+    exitCode: number
+    /** Stdout and stderr as they were written. Of more than 256 KB, the two ends. */
+    output: string
+    /** On request, every file that the run's agents have changed so far. Null if that is not known. */
+    changes?: { path: string; status: 'added' | 'changed' | 'removed'; version: string | null }[] | null
   }
 
   /** A stage gets the last stage's result. If that is null, the item ends there. */
@@ -57,6 +74,8 @@ declare namespace Workflow {
   type Results<Result> = Promise<(Awaited<Result> | null)[]>
 }
 
+/** Runs a command that --allow-exec allows, with no shell. Gives null if it cannot start, or times out. */
+declare function agent(command: string, options: Workflow.ExecOptions): Promise<Workflow.ExecResult | null>
 /**
  * Asks one agent. Gives null if the call fails. Throws if the schema is invalid, if no answer
  * fits it, or if the budget is used up.

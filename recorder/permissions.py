@@ -1,12 +1,16 @@
-"""What agents may do: the permission modes, their other names, and their order.
+"""What agents may do: the permission modes, their names and their order. And what `exec` may run.
 
 Claude Code's names and Codex's both work with either backend, so that one run can use the two.
 """
 
+import shlex
 from enum import IntEnum
 
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.settings import Settings
+
+# The kind of pause for a command that no rule allows.
+NOT_ALLOWED = "allow_exec"
 
 
 class Mode(IntEnum):
@@ -48,3 +52,13 @@ def grants_more(now: Settings, before: Settings) -> bool:
         # The `command` backend passes any word on to its program, and only that knows the order.
         is_wider = new != old and MODES.get(new) is not Mode.READ_ONLY
     return is_wider or not set(now.allow_tools) <= set(before.allow_tools)
+
+
+def may_execute(words: list[str], settings: Settings) -> bool:
+    """Return whether a rule has these words. A last, unquoted `*` stands for any further ones."""
+    for rule in settings.allow_exec:
+        allowed = shlex.split(rule)
+        is_open = allowed[-1:] == ["*"] and rule.split()[-1] == "*"
+        if words[: len(allowed) - 1] == allowed[:-1] if is_open else words == allowed:
+            return True
+    return False

@@ -129,7 +129,7 @@ def known_secrets(environment: Mapping[str, str], *settings: Settings) -> Iterat
 
 def for_journal(settings: Settings, environment: Mapping[str, str]) -> Settings:
     """Return settings as they may be stored."""
-    if not (settings.command or settings.endpoints or settings.allow_tools):
+    if not (settings.command or settings.endpoints or settings.allow_tools or settings.allow_exec):
         return settings
     redact = redactor_for(environment, settings)
     return replace(
@@ -137,6 +137,7 @@ def for_journal(settings: Settings, environment: Mapping[str, str]) -> Settings:
         command=settings.command and redact(settings.command),
         endpoints={name: stored_endpoint(name, url) for name, url in settings.endpoints.items()},
         allow_tools=tuple(map(redact, settings.allow_tools)),
+        allow_exec=tuple(map(redact, settings.allow_exec)),
     )
 
 

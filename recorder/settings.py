@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 DRY = "dry"
 # As a call's `backend`, it asks a person.
 HUMAN = "human"
+# As a call's `backend`, it runs the prompt as a command.
+EXEC = "exec"
 # `max_agents` after `--max-agents none`.
 NO_CAP = 2**53
 
@@ -42,6 +44,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     permission_mode: str | None = None
     allow_tools: tuple[str, ...] = ()
+    # Rules such as "pytest *": the commands that `exec` calls may run.
+    allow_exec: tuple[str, ...] = ()
 
     # None leaves it to the backend.
     concurrency: Annotated[int, Meta(ge=1, le=1024)] | None = None

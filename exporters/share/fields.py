@@ -61,7 +61,7 @@ _NAMED: dict[type, dict[Rule, str]] = {
         " budget timeout idle_timeout retries retry_delay script_timeout script_memory_mb"
         " trust_project wait_for_quota changed cache reuse allow_failures",
         "name": "backend model prices",
-        "content": "command endpoints aliases allow_tools",
+        "content": "command endpoints aliases allow_tools allow_exec",
     },
     ev.RunCreated: {"structure": "format parent imported", "name": "run_id"},
     ev.AttemptStarted: {

@@ -42,6 +42,13 @@ _OPTIONS = [
         help="More tools, as in 'Edit,Bash(git diff:*)'. May be repeated.",
     ),
     click.option(
+        "--allow-exec",
+        metavar="RULE",
+        multiple=True,
+        callback=lambda _context, _option, given: given or None,
+        help="Let the script run this command, as in 'pytest *'. May be repeated.",
+    ),
+    click.option(
         "--allow-failures", is_flag=True, default=None, help="Exit 0 although calls failed."
     ),
     click.option(

@@ -29,7 +29,7 @@ DELEGATED = "mcp"
 # A new server counts what others spent for this long before it started.
 MEMORY = 24 * 3600 * SECOND
 # A client takes variables from a project's settings, so these come only from the user's file.
-GRANTS = ("permission_mode", "allow_tools")
+GRANTS = ("permission_mode", "allow_tools", "allow_exec")
 HOW_TO_TRUST = (
     "Through MCP, a project is trusted only after `flowtape trust`, and with trusted_projects ="
     " true under [mcp] in the user's own flowtape.toml."

@@ -195,8 +195,9 @@ def _restore_hidden(
         return []
     from flowtape._recorder.redaction import HIDDEN, for_journal
 
-    if rules := kept.get(("allow_tools",)):
-        kept["allow_tools",] = [rule for rule in rules if HIDDEN not in rule]
+    for name in ("allow_tools", "allow_exec"):
+        if rules := kept.get((name,)):
+            kept[name,] = [rule for rule in rules if HIDDEN not in rule]
     if ("command",) in flags or HIDDEN not in (stored := kept.get(("command",), "")):
         return []
     command = here.get(("command",))

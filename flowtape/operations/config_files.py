@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,14 @@ TABLES = ("endpoints", "aliases", "prices")
 # Read by those who need them; they are not settings, and so are never journalled.
 SECTIONS = ("telemetry", "mcp")
 # What is executed, where prompts are sent and what agents may do.
-NEVER_IN_PROJECT = ("command", "endpoints", "permission_mode", "allow_tools", *SECTIONS)
+NEVER_IN_PROJECT = (
+    "command",
+    "endpoints",
+    "permission_mode",
+    "allow_tools",
+    "allow_exec",
+    *SECTIONS,
+)
 # What `none` stands for.
 CAPS = {"max_cost": None, "max_tokens": None, "budget": None, "max_agents": NO_CAP}
 FILE_BYTES = 256 * 2**10
@@ -108,6 +116,8 @@ def _converted(name: str, value: Any, source: str) -> Any:
         return CAPS[name]
     if name == "allow_tools" and isinstance(value, str):
         value = re.findall(r"(?:[^\s,(]|\([^)]*\))+", value)
+    if name == "allow_exec" and isinstance(value, str):
+        value = value.splitlines()
     try:
         converted = getattr(msgspec.convert({name: value}, Settings, strict=False), name)
         msgspec.json.encode(converted)
@@ -118,4 +128,12 @@ def _converted(name: str, value: Any, source: str) -> Any:
         # These two may hold a secret.
         shown = "The value" if name in ("command", "endpoints") else repr(value)[:200]
         raise InputError(f"{shown} will not do for {name} (in {source}): {problem}.") from None
+    for rule in converted if name == "allow_exec" else ():
+        try:
+            shlex.split(rule)
+        except ValueError as error:
+            raise InputError(
+                f"The rule {rule[:200]!r} of allow_exec (in {source}) cannot be split into words:"
+                f" {str(error).lower()}."
+            ) from None
     return msgspec.to_builtins(converted)

@@ -24,13 +24,14 @@ from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.summary import Overview, answered_by
 from flowtape._recorder.project import same_project
 from flowtape._recorder.script.source import Script, recorded_script
-from flowtape._recorder.settings import HUMAN, Price, Settings
+from flowtape._recorder.settings import EXEC, HUMAN, Price, Settings
 from flowtape.operations import config, lookup
 from flowtape.operations.dry_run import DryRun, Group, count_calls, group_of, resolved
 from flowtape.operations.start import RunOptions
 
 # The earlier runs that a range comes from, and the journals that are read to find them.
 MOST_RUNS, MOST_READ = 10, 200
+_FREE = (HUMAN, EXEC)
 _RUNS_OWN = Group(None, None, None)
 
 
@@ -78,7 +79,7 @@ async def estimate(context: Context, reference: lookup.Reference, options: RunOp
         low, high = min(known, default=None), max(known, default=None)
         rows.append(Row(group.phase, group.backend, group.model, counts.get(group, 0), low, high))
     is_known = any(row.low_usd is not None for row in rows)
-    missing = sum(row.calls for row in rows if row.low_usd is None and row.backend != HUMAN)
+    missing = sum(row.calls for row in rows if row.low_usd is None and row.backend not in _FREE)
     notes = [*planned.notices, *planned.problems[:5]]
     if not samples:
         notes.append(history.why_none())
@@ -88,7 +89,7 @@ async def estimate(context: Context, reference: lookup.Reference, options: RunOp
         notes.append("The dry run did not end, so the range is of the earlier runs as they were.")
     high_usd = round(sum(row.high_usd or 0 for row in rows), 6)
     caps = config.settings_for(context, options.settings)
-    if sum(row.calls for row in rows if row.backend != HUMAN) > caps.max_agents:
+    if sum(row.calls for row in rows if row.backend not in _FREE) > caps.max_agents:
         notes.append(f"The run would pause at --max-agents {caps.max_agents:,}.")
     if caps.max_cost is not None and high_usd > caps.max_cost:
         notes.append(f"The run may pause at --max-cost {caps.max_cost:g}.")

@@ -103,6 +103,8 @@ class Task(Struct, frozen=True, kw_only=True):
     disallowed_tools: tuple[str, ...] = ()
     # Rules such as "Bash(ls)": the only shell commands that the agent may run. None is no limit.
     bash_command_clamp: tuple[str, ...] | None = None
+    # The agent may only read, whatever the run's permissions are.
+    read_only: bool = False
     cwd: str
     # Where a backend with tools writes its transcript. The folder exists; the file does not.
     transcript: str | None = None
@@ -162,6 +164,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     worktrees: bool = False
     # Whether it enforces `Task.bash_command_clamp`. One without tools has no shell to limit.
     clamps: bool = False
+    # Whether it enforces `Task.read_only`.
+    read_only: bool = False
     # Deletes a conversation that it reported, if it is still there. Only a backend that has this
     # is given a `Task.session`. Its module also has it, as `remove_session(id, environment)`.
     remove_session: Callable[[str], None] | None = None

@@ -9,6 +9,8 @@ from flowtape._recorder.settings import Settings
 
 # The kinds of pause for a cap that cannot be kept: for want of a price, or of token counts.
 UNPRICED, UNMETERED = "unpriced", "unmetered"
+# Commands are free under every cap. This only ends a loop that runs nothing else for ever.
+MOST_COMMANDS = 10_000
 
 
 class Caps:
@@ -20,6 +22,7 @@ class Caps:
         self.calls = sum(_was_work(call) for each in earlier for call in each.calls)
         # Whether a model has answered and the server has not said how many tokens that took.
         self.unmetered = False
+        self._commands = 0
         self._spent_before = Tally.of(each.spent for each in earlier)
         self._repriced = sum(_missed_cost(each, self._settings) for each in earlier)
         self._spent_before.priced_usd += self._repriced
@@ -39,6 +42,14 @@ class Caps:
         if self._shared:
             self._shared.admit_call()
         self.calls += 1
+
+    def admit_command(self) -> None:
+        if self._commands >= MOST_COMMANDS:
+            raise Paused(
+                "max_commands",
+                f"The attempt has run {MOST_COMMANDS:,} commands. A resume may run as many more.",
+            )
+        self._commands += 1
 
     def charge(self, usage: ev.Usage) -> None:
         """The run's own spending is in its journal. Only a shared budget has to be told."""
@@ -127,4 +138,4 @@ def _was_work(call: Call) -> bool:
     """A call that only met a used-up quota or a failed login does not count for --max-agents."""
     if call.cancelled and call.cancelled.reason == "paused":
         return call.usage.tokens > 0
-    return call.live and not call.asks_a_person
+    return call.live and call.is_agent

@@ -209,6 +209,7 @@ class LiveCall:
                 await context.files.check.restart(call)
         settings = context.launch.settings
         may_write = self._backend.tools == "unknown" or grants_more(settings, Settings())
+        may_write &= not call.made.options.get("readOnly")
         await call_files.before_try(context.run.latest, may_write=may_write)
 
     def _task(self, cwd: str, rejections: tuple[Rejection, ...]) -> Task:
@@ -227,6 +228,7 @@ class LiveCall:
             agent_definition=call.made.definition and context.run.sources[call.made.definition],
             disallowed_tools=_texts(options.get("disallowedTools")) or (),
             bash_command_clamp=_texts(options.get("bashCommandClamp")),
+            read_only=options.get("readOnly") is True,
             cwd=cwd,
             kill_marker=context.kill_marker,
             transcript=transcript and str(context.journal.recording.path / transcript),
@@ -259,9 +261,9 @@ class LiveCall:
         call = self._call
         return f"{files.TRANSCRIPTS}/{call.attempt}-{call.number}-{len(call.tries) + 1}.jsonl"
 
-    async def _try(self, task: Task) -> Any:
-        backend, context = self._backend, self._context
-        context.record(
+    def _begin_try(self, task: Task) -> None:
+        backend = self._backend
+        self._context.record(
             ev.TryStarted(
                 call=task.call,
                 backend=backend.name,
@@ -272,6 +274,10 @@ class LiveCall:
                 at=now(),
             )
         )
+
+    async def _try(self, task: Task) -> Any:
+        backend, context = self._backend, self._context
+        self._begin_try(task)
         if backend.tools != "none":
             files.make_folder(context.journal.recording.path / files.TRANSCRIPTS)
             # After any crash, a resume must know that files may have changed.

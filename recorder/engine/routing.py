@@ -13,6 +13,7 @@ from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.errors import InputError, ScriptError
 from flowtape._recorder.script.options import malformed
 from flowtape._recorder.script.source import Script
+from flowtape._recorder.settings import EXEC
 from flowtape._recorder.workspace import front_matter
 from flowtape._recorder.workspace.agent_types import find_definition
 
@@ -51,12 +52,16 @@ class Router:
         backend = self._backend(options.get("backend"))
         if options.get("isolation") == "remote" and backend.tools != "none":
             raise _unable(backend, "isolation: 'remote'", "a backend without tools")
+        if backend.name == EXEC:
+            return backend, None
         if "agentType" in options and not backend.agent_types:
             raise _unable(backend, f"agentType {options['agentType']!r}", "--backend claude")
         if options.get("isolation") == "worktree" and not backend.worktrees:
             raise _unable(backend, "isolation: 'worktree'", "a backend with tools")
         if "bashCommandClamp" in options and backend.tools != "none" and not backend.clamps:
             raise _unable(backend, "bashCommandClamp", "--backend claude")
+        if options.get("readOnly") and backend.tools != "none" and not backend.read_only:
+            raise _unable(backend, "readOnly", "--backend claude or codex")
         asked = options.get("model") or self._defined_model(options.get("agentType"))
         choice = (backend.name, str(asked) if asked and asked != "inherit" else None)
         if choice not in self._models:
@@ -100,12 +105,17 @@ class Router:
                 f"A call asks for the backend {name!r}, and the script, or a child of it, came with"
                 " a recording from outside the store. Read it, then resume with --trust.",
             )
-        if name != self.main.name and self._delegation:
+        # The user's rules say what `exec` may run, whoever asks.
+        if name not in (self.main.name, EXEC) and self._delegation:
             raise Paused(
                 "setup",
                 f"A call asks for the backend {name!r}, and a run that a model starts has only the"
                 f" user's, {self.main.name}. Take the option out of the script.",
             )
+        if name == EXEC and name not in self._connected:
+            from flowtape._recorder.backends.programs import exec
+
+            self._connected[name] = exec.connect(self._settings, self._environment)
         if name not in self._connected:
             try:
                 self._connected[name] = self._connect(name)

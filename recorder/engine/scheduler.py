@@ -267,7 +267,12 @@ class Scheduler:
         try:
             cache, continued = self.files.cache, self.files.continued(call)
             is_wanted = cache and not (continued or call.order) and cache.may_have(call)
-            if cache and is_wanted and (result := await cache.take(call, context.router)):
+            if call.is_command:
+                from flowtape._recorder.engine.live_command import LiveCommand
+
+                context.caps.admit_command()
+                value = await LiveCommand(call, context).answer()
+            elif cache and is_wanted and (result := await cache.take(call, context.router)):
                 value = result.value
             else:
                 context.caps.admit_call()

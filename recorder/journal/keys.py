@@ -3,7 +3,7 @@
 Position, label, phase, timeouts, the run's settings and the script's language play no part.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -23,8 +23,11 @@ KEYED_OPTIONS = frozenset(
         "disallowedTools",
         "bashCommandClamp",
         "backend",
+        "readOnly",
+        "changes",
     }
 )
+_LATER_OPTIONS = ("readOnly", "changes")
 # Every option that agent() acts on.
 OPTIONS = KEYED_OPTIONS | {"label", "phase", "timeoutMs", "stallMs", "inputs"}
 
@@ -56,9 +59,17 @@ class Keys:
         self._run = run
         self._schema_digests: dict[str, str] = {}
 
-    def of(self, call: ev.CallMade, prompt: str, format: int = ev.FORMAT) -> str:
+    def is_right(self, call: ev.CallMade, prompt: str, format: int) -> bool:
+        """Check a recorded key. A release that did not know an option left it out."""
+        return any(call.key == self.of(call, prompt, format, each) for each in ((), _LATER_OPTIONS))
+
+    def of(
+        self, call: ev.CallMade, prompt: str, format: int = ev.FORMAT, ignoring: Iterable[str] = ()
+    ) -> str:
         """`format` is that of the call's attempt."""
         asked = self._asked(call.options) if call.options else {}
+        for name in ignoring:
+            asked.pop(name, None)
         if format == 1:
             # Those attempts ignored the option.
             asked.pop("bashCommandClamp", None)
@@ -72,6 +83,9 @@ class Keys:
             if schema not in self._schema_digests:
                 self._schema_digests[schema] = _digest(self._run.schemas[schema])
             asked["schema"] = self._schema_digests[schema]
+        for name in _LATER_OPTIONS:
+            if asked.get(name) is False:
+                del asked[name]
         for name in ("disallowedTools", "bashCommandClamp"):
             if isinstance(rules := asked.get(name), list):
                 asked[name] = sorted(rules, key=str)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import History
-from flowtape._recorder.settings import DRY, HUMAN
+from flowtape._recorder.settings import DRY, EXEC, HUMAN
 
 CallRef = ev.CallRef
 Status = ev.Ending | Literal["running"]
@@ -103,7 +103,8 @@ class Try(Struct, gc=False):
         if self.requests:
             return self.ended_at is not None
         refused = self.failed is not None and self.failed.error.kind in _BEFORE_ANY_REQUEST
-        return refused or self.started.backend in (DRY, HUMAN) or self.started.cached is not None
+        is_free = self.started.backend in (DRY, HUMAN, EXEC)
+        return refused or is_free or self.started.cached is not None
 
     @property
     def wrote(self) -> bool:
@@ -175,6 +176,15 @@ class Call(Struct, gc=False):
     @property
     def asks_a_person(self) -> bool:
         return self.made.options.get("backend") == HUMAN
+
+    @property
+    def is_command(self) -> bool:
+        return self.made.options.get("backend") == EXEC
+
+    @property
+    def is_agent(self) -> bool:
+        """Whether it is the kind of call that caps count."""
+        return self.made.options.get("backend") not in (HUMAN, EXEC)
 
     @property
     def is_origin(self) -> bool:

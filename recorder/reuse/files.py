@@ -12,6 +12,8 @@
    kill, if nothing has touched what it may have written. Otherwise its half-made edits are taken
    out first. That is in doubt unless edit tools prove them to be its own.
 6. A result made without tools is in doubt once the backend has them.
+7. A command (`exec`) is free, so it is never in doubt: it runs again, on the files as they are.
+   So does one that follows a live command, which may have changed what no snapshot sees.
 
 The answer `keep` uses those results, and is journalled so that it is not asked for again. `redo`
 takes out the calls' edits, except in files that the user has changed since, and runs them.
@@ -25,6 +27,7 @@ from operator import attrgetter
 from typing import Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Step, Version
@@ -99,7 +102,7 @@ class FileRule:
         self._redone: set[CallRef] = set()
         self._put_back: list[tuple[Call, Call, Comparison]] = []
         self._worktrees: list[Call] = []
-        self._is_live = False
+        self._is_live = self._has_live_command = False
         # What the engine collects: events to journal, doubts without an answer, and notices.
         self.checks: list[ev.ResultChecked] = []
         self.doubts: list[Doubt] = []
@@ -111,6 +114,8 @@ class FileRule:
     def allows(self, call: Call, result: Call) -> bool:
         comparison = self._compare(result, call)
         verdict = self._verdict(call, result, comparison)
+        if verdict and result.is_command:
+            verdict = replace(verdict, in_doubt=False)
         if verdict and not (verdict.in_doubt and self._answer == "keep"):
             self._check(call, result, verdict, "stale")
             if verdict.in_doubt:
@@ -143,6 +148,7 @@ class FileRule:
             restarted = [ref for earlier in self._restarted(live) for ref in earlier.refs]
             writes.revert = self._take_out(restarted)
             self._is_live = True
+            self._has_live_command |= any(call.is_command for call in live)
         disk.drop_plans()
         self._put_back, self._worktrees = [], []
         writes.restore = {p: v for p, v in writes.restore.items() if v != history.version(p)}
@@ -224,6 +230,8 @@ class FileRule:
             whose = listed((str(each.number) for each in writers), count=len(writers))
             message += f", and edits of call{'s' * (len(writers) > 1)} {whose} are on disk"
             return Verdict("file-changed", message, paths)
+        if result.is_command and self._has_live_command:
+            return Verdict("file-changed", "an earlier command ran again")
         if result.ref in self._redo:
             return Verdict("redone", "its edits cannot be told from those of a call that is redone")
         if comparison.behind:
@@ -291,6 +299,8 @@ class FileRule:
         """The answer also holds for results that the script reaches only after the redone ones."""
         others = map(self._run.call, self._current - self._reused - self._redone)
         for result in sorted(filter(attrgetter("answer"), others), key=attrgetter("made_index")):
+            if result.is_command:
+                continue
             if (found := self._compare(result)).changed:
                 self._doubt("", [result.ref])
             elif found.behind and (verdict := self._obstacle_to_putting_back(result, found)):

@@ -28,6 +28,8 @@ class Unfinished:
                 call
                 for call in attempt.calls
                 if (call.tries and not call.sealed) or call.ref in run.files.written_by
+                # A command just runs again, on whatever it left.
+                if not call.is_command
             ]
             for call in started:
                 waiting = self._by_key[call.made.key]

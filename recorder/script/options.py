@@ -2,8 +2,11 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
+
+from flowtape._recorder.settings import EXEC
 
 _WORDS = r"\S(?:.*\S)?"
 # Each option's example, and what an entry must look like.
@@ -12,6 +15,9 @@ LISTS = {
     "disallowedTools": ("tool names or rules, such as ['Bash', 'Write']", _WORDS),
     "inputs": ("globs, such as ['src/*.py']", _WORDS),
 }
+SWITCHES = ("readOnly", "changes")
+# What shapes or restricts an agent, and could do neither to a command.
+NOT_FOR_COMMANDS = ("schema", "agentType", "disallowedTools", "bashCommandClamp", "readOnly")
 
 
 def malformed(options: Mapping[str, Any]) -> str | None:
@@ -26,7 +32,26 @@ def malformed(options: Mapping[str, Any]) -> str | None:
         for entry in entries:
             if not (isinstance(entry, str) and re.fullmatch(form, entry, re.DOTALL)):
                 return f"{wanted}, and holds {_quoted(entry)}."
-    return None
+    for name in SWITCHES:
+        if not isinstance(options.get(name, False), bool):
+            return f"The option {name} must be true or false, and is {_quoted(options[name])}."
+    if options.get("backend") != EXEC:
+        return None
+    unfit = (name for name in NOT_FOR_COMMANDS if options.get(name, False) is not False)
+    return next(
+        (f"A command cannot honour the option {name}. Take it out." for name in unfit), None
+    )
+
+
+def malformed_command(command: str) -> str | None:
+    """Return why an `exec` call's prompt is no command."""
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        return f"The command cannot be split into words: {str(error).lower()}."
+    if "\0" in command:
+        return "The command holds a NUL character, which no program can be given."
+    return None if words and words[0] else "The command names no program."
 
 
 def _quoted(value: Any) -> str:

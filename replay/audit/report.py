@@ -192,7 +192,7 @@ def _own_keys(run: Run, counts: KeyCounts) -> Iterator[Finding]:
         wrong = [
             (call, "")
             for call in attempt.calls
-            if keys.of(call.made, call.prompt, attempt.started.format) != call.made.key
+            if not keys.is_right(call.made, call.prompt, attempt.started.format)
         ]
         counts.checked += len(attempt.calls)
         counts.matched += len(attempt.calls) - len(wrong)

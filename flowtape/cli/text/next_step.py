@@ -2,15 +2,18 @@
 
 import math
 import re
+import shlex
 from collections.abc import Sequence
+from itertools import islice
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.caps import UNMETERED, UNPRICED, Caps
 from flowtape._recorder.journal.model import Attempt, Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Summary
-from flowtape._recorder.permissions import MODES, Mode
+from flowtape._recorder.permissions import MODES, NOT_ALLOWED, Mode, may_execute
 from flowtape._recorder.redaction import HIDDEN
+from flowtape._recorder.script.options import malformed_command
 from flowtape._recorder.text import shell_word
 
 _EDIT_TOOLS = {"Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch"}
@@ -21,6 +24,7 @@ _FIRST = {
     "changed": "with --changed keep or --changed redo",
     "rejected": "once the key, the model and the URL are right",
     "setup": "once that is put right",
+    NOT_ALLOWED: "if you want that to run",
     "auth": "once the key or the login is right",
 }
 
@@ -77,6 +81,8 @@ def _flags(recording: Recording, summary: Summary) -> list[str] | None:
     kind = error.kind if error else None
     if kind in ("max_agents", "max_tokens", "max_cost", UNPRICED, UNMETERED):
         return [word for pair in _higher_caps(recording.run, kind).items() for word in pair]
+    if kind == NOT_ALLOWED:
+        return _allowing(attempt)
     if kind == "trust":
         return ["--trust"]
     if any(failed.kind == "denied" for failed in summary.failures):
@@ -89,7 +95,7 @@ def _higher_caps(run: Run, kind: str) -> dict[str, str]:
     """Raise every cap that is used up, and not only the one that was noticed first."""
     settings, spent, caps = run.latest.started.settings, Caps(run).spent, {}
     calls = sum(
-        call.live and not call.asks_a_person
+        call.live and call.is_agent
         for each in run.own_attempts
         if not each.dry
         for call in each.calls
@@ -115,6 +121,16 @@ def _doubled(amount: float) -> float:
     """Return twice as much, rounded up to two digits."""
     step = 10.0 ** (math.floor(math.log10(2 * amount)) - 1)
     return math.ceil(round(2 * amount / step, 6)) * step
+
+
+def _allowing(attempt: Attempt) -> list[str]:
+    """The flag takes the place of the run's rules, so those are given again."""
+    settings = attempt.started.settings
+    calls = (call for call in attempt.calls if call.is_command and not call.answer)
+    commands = (shlex.split(call.prompt) for call in calls if not malformed_command(call.prompt))
+    refused = (shlex.join(words) for words in commands if not may_execute(words, settings))
+    rules = dict.fromkeys([*settings.allow_exec, *islice(refused, 10)])
+    return [word for rule in rules for word in ("--allow-exec", rule)]
 
 
 def _granting(attempt: Attempt) -> list[str] | None:

@@ -114,10 +114,14 @@ class Launcher:
         output: Callable[[bytes], None],
         alive: Callable[[], None],
         kill_marker: str | None = None,
+        with_stderr: bool = False,
     ) -> Exit:
-        """Run a program to its end. If `output` raises, the program is ended as on cancellation."""
+        """Run a program to its end. If `output` raises, the program is ended as on cancellation.
+
+        `with_stderr` gives `output` both streams, in the order in which they were written.
+        """
         mark = next(self._unused_marks)
-        process = self._start(command, cwd, environment)
+        process = self._start(command, cwd, environment, with_stderr)
         control.pid = process.pid
         system.mark_process(process.pid, mark)
         self._tell_watchdog(process.pid, kill_marker or "")
@@ -140,7 +144,7 @@ class Launcher:
             await asyncio.to_thread(ending.communicate)
 
     def _start(
-        self, command: Sequence[str], cwd: str, environment: Mapping[str, str]
+        self, command: Sequence[str], cwd: str, environment: Mapping[str, str], with_stderr: bool
     ) -> subprocess.Popen[bytes]:
         try:
             if not self._watchdog:
@@ -151,7 +155,7 @@ class Launcher:
                     command,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
+                    stderr=subprocess.STDOUT if with_stderr else subprocess.PIPE,
                     bufsize=0,
                     cwd=cwd,
                     env=environment,
@@ -201,7 +205,7 @@ class _Child:
         output: Callable[[bytes], None],
         alive: Callable[[], None],
     ) -> None:
-        assert process.stdin and process.stdout and process.stderr
+        assert process.stdin and process.stdout
         self._process, self._alive = process, alive
         self._loop = asyncio.get_running_loop()
         self._control = control
@@ -210,12 +214,14 @@ class _Child:
         self._exited = False
         self._changed = asyncio.Event()
         self._stdin = process.stdin
-        self._open = {process.stdout, process.stderr}
+        self._open = {process.stdout}
         os.set_blocking(self._stdin.fileno(), False)
         control.on_change = self._obey
         self._obey()
         self._loop.add_reader(process.stdout, self._read, process.stdout, output)
-        self._loop.add_reader(process.stderr, self._read, process.stderr, self._keep_stderr)
+        if process.stderr:
+            self._open.add(process.stderr)
+            self._loop.add_reader(process.stderr, self._read, process.stderr, self._keep_stderr)
         threading.Thread(target=self._reap, daemon=True).start()
 
     async def exits(self) -> bool:

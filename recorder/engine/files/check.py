@@ -85,8 +85,10 @@ class FileCheck:
     def _had_wider_grants(self) -> bool:
         """A model answers `changed` itself, and must not come by a recording's grants that way."""
         earlier = (each.started.settings for each in self._run.attempts[:-1])
+        now = self._launch.settings
         return bool(self._launch.delegation) and any(
-            grants_more(settings, self._launch.settings) for settings in earlier
+            grants_more(each, now) or not set(each.allow_exec) <= set(now.allow_exec)
+            for each in earlier
         )
 
     def _from_elsewhere(self, paths: list[str]) -> list[str]:

@@ -92,7 +92,7 @@
   }
 
   // These count even where they are inherited, and what is not data becomes a null that is refused.
-  const RESTRICTING = ['agentType', 'isolation', 'disallowedTools', 'bashCommandClamp']
+  const RESTRICTING = ['agentType', 'isolation', 'disallowedTools', 'bashCommandClamp', 'readOnly']
 
   function describeCall(prompt, options, phase) {
     const command = { event: 'call', call: issued.call + 1, phase }

@@ -12,7 +12,7 @@ import json
 import math
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_origin, overload
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar, Unpack, get_origin, overload
 
 from flowtape._recorder.script.python import failures, shapes
 from flowtape._recorder.script.python.session import AgentError, Scope, scope_for
@@ -27,6 +27,7 @@ JOURNAL_NAMES = {
     "timeout_ms": "timeoutMs",
     "stall_ms": "stallMs",
     "bash_command_clamp": "bashCommandClamp",
+    "read_only": "readOnly",
 }
 
 
@@ -43,8 +44,34 @@ class AgentOptions(TypedDict, total=False):
     stall_ms: float | None
     bash_command_clamp: Sequence[str] | None
     inputs: Sequence[str] | None
+    read_only: bool | None
 
 
+class ChangedPath(TypedDict):
+    path: str
+    status: Literal["added", "changed", "removed"]
+    version: str | None
+
+
+class ExecResult(TypedDict):
+    exitCode: int
+    output: str
+    changes: NotRequired[list[ChangedPath] | None]
+
+
+@overload
+def agent(  # type: ignore[overload-overlap]
+    prompt: str,
+    *,
+    backend: Literal["exec"],
+    changes: bool | None = None,
+    label: str | None = None,
+    phase: str | None = None,
+    isolation: Literal["worktree"] | None = None,
+    timeout_ms: float | None = None,
+    stall_ms: float | None = None,
+    inputs: Sequence[str] | None = None,
+) -> Coroutine[Any, Any, ExecResult | None]: ...
 @overload
 def agent(
     prompt: str, *, schema: None = None, **options: Unpack[AgentOptions]

@@ -1,0 +1,204 @@
+"""`agent(command, {backend: 'exec'})`: what may run, what it gives, and when it runs again."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+import flowtape
+from flowtape._recorder.engine import caps
+from flowtape._recorder.permissions import may_execute
+from flowtape._recorder.settings import Settings
+from tests.support.agents import eventually, running
+from tests.support.file_agents import Project
+
+
+def ex(command, **options):
+    return f"await agent({json.dumps(command)}, {json.dumps({'backend': 'exec', **options})})"
+
+
+def sh(code, **options):
+    return ex(shlex.join(["sh", "-c", code]), **options)
+
+
+def run(cli, *calls, **options):
+    options = {"backend": lambda task: "an answer", "allow_exec": "*", **options}
+    return flowtape.run(cli.script(f"return [{', '.join(calls)}]"), **options)
+
+
+def states(project):
+    return [call.state for call in project.latest.calls]
+
+
+@pytest.mark.parametrize(
+    ("rule", "command", "allowed"),
+    [
+        ("pytest *", "pytest", True),
+        ("pytest *", "pytest -q 'a b'", True),
+        ("pytest  -q", "'pytest' -q", True),
+        ("pytest -q", "pytest -q x", False),
+        ("pytest -q *", "pytest", False),
+        ("pytest *", "pytest2 -q", False),
+        ("pytest *", "./pytest", False),
+        ("pytest *", "X=1 pytest", False),
+        ("pytest*", "pytest -q", False),
+        ("git * status", "git -C status", False),
+        ("ls '*'", "ls a", False),
+        ("ls \\*", "ls a", False),
+        ("ls '*'", "ls *", True),
+        ("", "ls", False),
+    ],
+)
+def test_a_rule_matches_word_by_word(rule, command, allowed):
+    assert may_execute(shlex.split(command), Settings(allow_exec=(rule,))) is allowed
+
+
+def test_a_failing_command_is_a_result_that_is_free_and_replays(cli):
+    call = sh("echo out; echo err >&2; cat; printf 'more\\377'; exit 3")
+    done = run(cli, call, max_agents=0, max_cost=0, max_tokens=0, budget=0)
+    assert done.status == "completed"
+    assert done.result == [{"exitCode": 3, "output": "out\nerr\nmore\ufffd"}]
+    assert flowtape.replay(done).identical
+
+
+def test_no_shell_reads_a_command(cli):
+    done = run(cli, ex("echo a; touch b && $(touch c) `touch d` > e\ntouch f * $HOME ~"))
+    words = "a; touch b && $(touch c) `touch d` > e touch f * $HOME ~\n"
+    assert done.result[0]["output"] == words
+    cli.write("plain", "touch g\n").chmod(0o755)
+    assert run(cli, ex("./plain")).result == [None]
+    assert {each.name for each in cli.project.iterdir()} == {"flow.js", "plain"}
+
+
+def test_a_command_without_a_rule_pauses_and_the_next_step_allows_it(cli):
+    script = cli.script(f"""return [{ex("true")}, {ex("touch 'a b'")}]""")
+    flags = ("--backend", "command", "--command", "cat", "--allow-exec", "true")
+    paused = cli("run", script, *flags, exit=4)
+    assert not (cli.project / "a b").exists()
+    step = next(line for line in paused.stderr.splitlines() if "flowtape resume" in line)
+    words = shlex.split(step[step.index("resume") :], comments=True)
+    assert words[2:] == ["--allow-exec", "true", "--allow-exec", "touch 'a b'"]
+    assert flowtape.resume(words[1], allow_exec=words[3::2]).status == "completed"
+    assert (cli.project / "a b").exists()
+
+
+def test_only_the_user_grants(cli, tmp_path):
+    done = run(cli, ex("touch made"))
+    (cli.project / "made").unlink()
+    (theirs := tmp_path / "theirs").mkdir()
+    (theirs / "journal.jsonl").write_bytes(Path(done.path, "journal.jsonl").read_bytes())
+    again = {"backend": lambda task: "", "fork": True, "rerun": 1}
+    assert flowtape.resume(theirs, trust=True, **again).status == "paused"
+    assert flowtape.resume(theirs, allow_exec="touch *", **again).status == "paused"
+    cli.write("flowtape.toml", "allow_exec = ['*']")
+    with pytest.raises(flowtape.InputError, match="sets allow_exec"):
+        run(cli, ex("touch made"), allow_exec=None, trust_project=True)
+    assert not (cli.project / "made").exists()
+
+
+def test_a_rule_that_cannot_be_split_is_refused(cli):
+    with pytest.raises(flowtape.InputError, match="cannot be split"):
+        run(cli, allow_exec="echo 'a")
+
+
+def test_nothing_runs_on_dry(cli, monkeypatch):
+    done = run(cli, ex("touch made"), ex("touch made", changes=True), backend="dry")
+    passed = {"exitCode": 0, "output": ""}
+    assert done.result == [passed, passed | {"changes": []}]
+    assert flowtape.estimate("flow.js", backend="claude", allow_exec="*").calls == 2
+    assert not (cli.project / "made").exists()
+    monkeypatch.setattr(caps, "MOST_COMMANDS", 5)
+    assert flowtape.run(cli.script(f"for (;;) {ex('true')}"), backend="dry").status == "paused"
+
+
+def test_programs_that_end_badly(cli):
+    cli.write("pytest", "#!/bin/sh\n").chmod(0o755)
+    done = run(
+        cli,
+        sh("kill -SEGV $$"),
+        *map(ex, ["no-such-program", "", "echo 'open", "echo \0"]),
+        sh("echo $$ > slow; exec sleep 60", timeoutMs=200),
+        sh("sleep 60 & echo $!"),
+    )
+    crashed, *failed, left = done.result
+    assert (crashed["exitCode"], "signal 11" in crashed["output"]) == (139, True)
+    assert (done.status, failed) == ("degraded", [None] * 5)
+    pids = [int(left["output"]), int((cli.project / "slow").read_text())]
+    eventually(lambda: not any(map(running, pids)))
+
+
+def test_output_is_bounded_and_holds_no_key(cli, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a-model-key")
+    monkeypatch.setenv("DB_PASSWORD", "hunter2-hunter2")
+    long, variables = (each["output"] for each in run(cli, ex("seq 300000"), ex("env")).result)
+    assert long.startswith("1\n2\n") and long.endswith("\n300000\n")
+    assert len(long) < 263_000 and " bytes left out]" in long
+    assert "ANTHROPIC_API_KEY" not in variables and "DB_PASSWORD=[hidden]" in variables
+
+
+def test_an_option_that_a_command_cannot_honour_throws(cli):
+    assert "readOnly" in run(cli, ex("touch made", readOnly=True)).error
+    assert not (cli.project / "made").exists()
+
+
+@pytest.mark.parametrize("repository", [True, False])
+def test_it_runs_again_unasked_and_only_when_files_have_changed(cli, repository):
+    project = Project(cli, ["a", "b"], repository=repository)
+    project.run(f"[await agent('read b'), {sh('cat a; echo $$ > cache')}]", allow_exec="sh *")
+    project.resume()
+    assert states(project) == ["reused", "reused"]
+    for answer in (None, "keep"):
+        project.add_line("a")
+        project.resume(changed=answer)
+        assert states(project) == ["reused", "done"]
+        assert project.latest.calls[1].value["output"] == (project.root / "a").read_text()
+
+
+def test_a_check_that_runs_again_and_writes_nothing_costs_no_agent(cli):
+    project = Project(cli, ["a", "b"])
+    project.run(
+        f"[{ex('cat a')}, await agent('read b'), {ex('true', inputs=['b'])}]", allow_exec="*"
+    )
+    project.add_line("a")
+    assert project.resume() == []
+    assert states(project) == ["done", "reused", "done"]
+
+
+def test_one_that_was_cut_off_runs_again_without_a_question(cli):
+    project = Project(cli, ["a"])
+    call = sh("test -e cache || { touch cache; sleep 60; }", timeoutMs=300)
+    project.run(call, allow_exec="sh *")
+    project.resume()
+    assert project.latest.calls[0].value == {"exitCode": 0, "output": ""}
+
+
+def test_it_is_never_taken_from_another_run(cli):
+    project = Project(cli, ["a"])
+    for _ in range(2):
+        project.run(ex("cat a"), allow_exec="*", cache=True)
+    assert states(project) == ["done"]
+
+
+@pytest.mark.parametrize("repository", [True, False])
+def test_changes_are_what_agents_did_and_not_commands(cli, repository):
+    project = Project(cli, ["a", "test_a"], repository=repository)
+    check = sh("echo $$ > cache", changes=True)
+    rounds = [
+        f"await agent('{each}'), {check}" for each in ("edit a; shell new", "say ok", "shell a")
+    ]
+    project.run(f"[{check}, {', '.join(rounds)}]", allow_exec="sh *")
+    first, edited, idle, again = (call.value["changes"] for call in project.latest.calls[::2])
+    assert first == []
+    assert [(each["path"], each["status"]) for each in edited] == [
+        ("a", "changed"),
+        ("new", "added"),
+    ]
+    assert idle == edited and again[0] != edited[0] and again[1] == edited[1]
+
+
+def test_a_worktree_keeps_a_command_out_of_the_folder(cli):
+    project = Project(cli, ["a"])
+    project.run(sh("cat a; touch made", isolation="worktree"), allow_exec="sh *")
+    assert project.latest.calls[0].value["output"] == "a\n"
+    assert not (project.root / "made").exists()
