@@ -65,6 +65,12 @@ def test_setup_says_what_it_changed_and_remove_takes_it_back(cli, client):
     for folder in (ROOT, ROOT / "flowtape/plugin", cli.home / ".claude/flowtape"):
         client_command(cli, "plugin", "validate", "--strict", folder)
 
+    # As after an upgrade.
+    (cli.home / ".claude/flowtape/plugin/hooks/register.js").write_text("old")
+    client_command(cli, "plugin", "disable", "flowtape@flowtape")
+    wrote, enabled = cli("setup", "claude", "--json").json["changes"]
+    assert wrote.startswith("wrote") and enabled.startswith("enabled")
+
     assert len(cli("setup", "claude", "--remove", "--json").json["changes"]) == 3
     assert {k: v for k, v in json.loads(settings.read_text()).items() if v} == {"model": "haiku"}
     assert not (cli.home / ".claude/flowtape").exists()
@@ -135,7 +141,12 @@ def test_a_killed_run_is_stored_and_exported_at_once(cli, client):
         cli.write(cli.home / CONFIG, f'[telemetry]\nendpoint = "{receiver.url}"')
         with start(cli, api) as process:
             eventually(lambda: len(list(cli.home.rglob("agent-*.jsonl"))) == len(api.requests) == 3)
-            eventually(lambda: list(cli.home.glob(".claude/plugins/data/*/runs/wf_*")))
+            eventually(
+                lambda: (
+                    b'"toolUseResult"'
+                    in next(cli.home.glob(".claude/projects/*/*.jsonl")).read_bytes()
+                )
+            )
             os.killpg(process.pid, signal.SIGKILL)
         run = stored(cli)
         assert (run["status"], run["usage"]["complete"]) == ("interrupted", False)

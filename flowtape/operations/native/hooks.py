@@ -19,7 +19,7 @@ QUESTIONS = ("caps", "price", "resume")
 
 def in_background(context: Context, name: str, given: bytes, at: float) -> None:
     """`at` is when the client ran the hook."""
-    # Out of the client's process group, which may be killed as a whole.
+    # Out of the client's process group, unless detach.sh has seen to that.
     with suppress(PermissionError):
         os.setsid()
     from flowtape.operations.native import record

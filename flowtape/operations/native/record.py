@@ -54,17 +54,23 @@ def catch_up(context: Context) -> None:
 
 
 def _missed(context: Context, data: Path, since: float) -> Iterator[tuple[Path, Note]]:
-    store = str(context.store.home)
     for run in client_files.run_folders(context):
-        note, written = Note.load(data, run.name), _written(run)
-        is_due = (
-            note.store == store and note.finished != written if note else max(written) > since * 1e9
-        )
-        if is_due:
+        if _is_due(context, run, note := Note.load(data, run.name), since):
             with state.turn(data, run.name, wait=False) as has_no_follower:
                 pass
             if has_no_follower:
-                yield run, note or Note(store=store)
+                yield run, note or Note(store=str(context.store.home))
+
+
+def _is_due(context: Context, run: Path, note: Note | None, since: float) -> bool:
+    if note is None:
+        return max(_written(run)) > since * 1e9
+    if note.store != str(context.store.home):
+        return False
+    if note.imported != _written(run):
+        return True
+    # One that was imported and is not in the store has been removed on purpose.
+    return (note.owes_export or not note.has_ended) and (context.store.runs / run.name).exists()
 
 
 def _run_file(run: Path) -> Path:
@@ -111,15 +117,14 @@ def _record(context: Context, data: Path, runs: Mapping[Path, Note]) -> Iterator
         written = _written(run)
         try:
             has_ended = _import(context, run, note)
-        except (FlowtapeError, OSError) as error:
+        # Nobody would see a traceback, and it would keep the other runs back in every session.
+        except Exception as error:
             yield f"{run.name} could not be imported. {error}"
             continue
-        done = replace(note, owes_export=False, finished=written if has_ended else [])
+        note = replace(note, imported=written, has_ended=has_ended)
         if _has_endpoint(context):
-            _save(data, run.name, replace(note, owes_export=True))
-            to_export[run.name] = done
-        elif not note.owes_export:
-            _save(data, run.name, done)
+            note.owes_export, to_export[run.name] = True, replace(note, owes_export=False)
+        _save(data, run.name, note)
     if to_export:
         yield from _export(context, data, to_export)
 
@@ -133,14 +138,20 @@ def _save(data: Path, run_id: str, note: Note) -> None:
 def _import(context: Context, run: Path, note: Note) -> bool:
     """Bring the store up to date with a run, and return whether it has ended."""
     from flowtape._exporters.otel.final import ending_of
+    from flowtape._replay.claude.files.client_process import ClientProcess
     from flowtape._replay.claude.importer import import_run
 
-    # Asked first: only what is read after the client's death is the whole of the launch.
-    is_dead = note.pid is not None and not system.is_running(note.pid)
     client_run = client_files.read_run(context, run)
-    last = client_run.launches[-1]
-    if is_dead and last.task == note.task and last.ending is None:
-        last.ending = "killed"
+    if (last := client_run.launches[-1]).ending is None:
+        if note.pid and last.task == note.task:
+            is_dead = not system.is_running(note.pid)
+        else:
+            is_dead = ClientProcess(client_run.session, last).is_alive() is False
+        if is_dead:
+            # Again, because the client may have written more before it died.
+            client_run = client_files.read_run(context, run)
+            if (again := client_run.launches[-1]).task == last.task:
+                again.ending = again.ending or "killed"
     recording = import_run(client_run, context)[1]
     return ending_of(recording, recording.run.latest) is not None
 

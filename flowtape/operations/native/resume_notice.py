@@ -45,9 +45,9 @@ def notice_for(context: Context, asked: Resume) -> str | None:
     where = SourceFinder(run.launches[-1], context, here_only=True)
     try:
         script = _script(context, asked, where)
+        foreseen = asyncio.run(forecast(run, script, values.parsed_args(asked.args), where))
     except ScriptError:
         return None
-    foreseen = asyncio.run(forecast(run, script, values.parsed_args(asked.args), where))
     return f"{_in_client(context, run, foreseen)} {_in_flowtape(context, run, script, asked.args)}"
 
 

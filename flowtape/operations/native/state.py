@@ -43,8 +43,9 @@ class Note(Struct, kw_only=True):
     pid: int | None = None
     # Whether an export was due and has not succeeded.
     owes_export: bool = False
-    # The state of the run's files when nothing was left to do. It outlasts `flowtape rm`.
-    finished: list[int] = []
+    # The times of the run's files at its last import, and whether it had ended by then.
+    imported: list[int] = []
+    has_ended: bool = False
 
     @classmethod
     def load(cls, folder: Path, run_id: str) -> Self | None:

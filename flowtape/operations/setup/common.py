@@ -39,8 +39,7 @@ class Commands:
         from flowtape._recorder.backends.programs.client import find_client
 
         self._program = find_client(name, package, context.environment, needed_by="Setup")
-        # Without a network, Claude Code would wait ten seconds in each command.
-        self._environment = {**context.environment, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+        self._environment = context.environment
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         try:

@@ -19,6 +19,9 @@ fi
 # What went wrong in the background since the last hook, ready to be shown.
 [ -f "$problem" ] && cat "$problem" && rm -f "$problem"
 
+# The client's process group may be killed as a whole. macOS has no setsid command, so there
+# flowtape leaves the group only once it has started.
 trap '' HUP INT
-CLAUDE_PID=${CLAUDE_PID:-$PPID} "$program" hook "$1" <&3 3<&- >/dev/null &
+setsid=$(command -v setsid)
+CLAUDE_PID=${CLAUDE_PID:-$PPID} ${setsid:+"$setsid"} "$program" hook "$1" <&3 3<&- >/dev/null &
 exit 0

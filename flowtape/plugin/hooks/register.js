@@ -108,6 +108,7 @@ function launchOf($, spawn) {
 
 // Starting Python takes a moment, so prices are asked for only when the cap may have been reached.
 async function updateCost($, launch, caps) {
+  await launch.pricing
   const most = launch.unpriced.reduce((sum, request) => sum + ceilingOf(request, launch), 0)
   if (caps.cost + launch.cost + most >= caps.maxCost && launch.unpriced.length) {
     launch.pricing ??= price($, launch, [...launch.unpriced]).finally(() => (launch.pricing = null))

@@ -1,0 +1,197 @@
+"""What the plugin asks of flowtape, on Claude Code's recorded runs. tests/real has the client."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import msgspec
+import pytest
+
+import flowtape
+from flowtape._recorder import VERSION
+from flowtape._recorder.context import Context
+from flowtape.operations import export
+from flowtape.operations.native import hooks, record, state
+from flowtape.operations.setup import claude, common
+from tests.replay.claude.conftest import Recorded
+from tests.support.cli import META
+from tests.support.otlp import Receiver
+
+CONFIG = ".config/flowtape/flowtape.toml"
+# No system gives a process this id.
+GONE = 2**31 - 2
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(record, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(export, "RETRY_SECONDS", 0)
+
+
+def recorded(cli, name):
+    run = Recorded(name, cli.home / ".claude")
+    run.data = state.usual_folder(Context.current())
+    return run
+
+
+def follow(run, pid, at=1e12, task=None):
+    rows = map(json.loads, run.session.read_bytes().splitlines())
+    told = [row["toolUseResult"] for row in rows if "runId" in row.get("toolUseResult", ())]
+    launched = record.Launched(run.id, task or told[-1]["taskId"], str(run.folder))
+    record.follow(Context.current(), launched, pid, at)
+
+
+def ask(name, of=None, **question):
+    if of:
+        question = {"session": of.session.stem, "run": of.id, **question}
+    return msgspec.to_builtins(hooks.answer(Context.current(), name, json.dumps(question).encode()))
+
+
+def stored():
+    return [each.status for each in flowtape.list_runs()]
+
+
+def test_the_plugin_has_flowtapes_version():
+    manifest = json.loads((common.PLUGIN / ".claude-plugin/plugin.json").read_bytes())
+    assert manifest["version"] == VERSION
+
+
+def test_a_failed_export_is_told_and_caught_up_once(cli):
+    run = recorded(cli, "killed")
+    with Receiver() as receiver:
+        cli.write(cli.home / CONFIG, f'[telemetry]\nendpoint = "{receiver.url}"')
+        receiver.answer = lambda *_: (503, {}, b"")
+        follow(run, GONE)
+        assert stored() == ["interrupted"]
+        assert f"{run.id} is stored. Not all" in (run.data / "problem.json").read_text()
+
+        receiver.answer = lambda *_: None
+        record.catch_up(Context.current())
+        assert sum(span.name.startswith("invoke_workflow") for span in receiver.spans) == 1
+        requests = len(receiver.paths)
+        flowtape.remove(run.id)
+        record.catch_up(Context.current())
+        assert (len(receiver.paths), stored()) == (requests, [])
+
+
+def test_catching_up_leaves_older_runs_followed_runs_and_other_stores_alone(cli, monkeypatch):
+    run = recorded(cli, "sequential")
+    for path in run.files:
+        os.utime(path, (1, 1))
+    record.catch_up(Context.current())
+    assert not stored()
+
+    os.utime(run.journal, (2e9, 2e9))
+    with state.turn(run.data, run.id, wait=True):
+        record.catch_up(Context.current())
+    assert not stored()
+    record.catch_up(Context.current())
+    assert stored() == ["completed"]
+
+    os.utime(run.journal)
+    monkeypatch.setenv("FLOWTAPE_HOME", str(cli.home / "other"))
+    record.catch_up(Context.current())
+    assert not stored()
+
+
+def test_a_follower_waits_for_its_own_launch_or_a_later_one(cli, monkeypatch):
+    run = recorded(cli, "sequential")
+    with monkeypatch.context() as patch:
+        patch.setattr(record.time, "sleep", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            follow(run, os.getpid(), task="a resume")
+    assert not stored()
+    follow(run, os.getpid(), at=0, task="an earlier launch")
+    assert stored() == ["completed"]
+
+
+def test_caps_are_the_users_own_and_count_earlier_launches(cli, monkeypatch):
+    run = recorded(cli, "sequential")
+    cli.write("flowtape.toml", "max_cost = 99")
+    caps = ask("caps", run)
+    assert (caps["maxAgents"], caps["maxCost"]) == (None, None)
+
+    cli.write(cli.home / CONFIG, "max_cost = 2\nmax_agents = 9")
+    monkeypatch.setenv("FLOWTAPE_MAX_AGENTS", "1000")
+    caps = ask("caps", run)
+    assert (caps["maxAgents"], caps["maxCost"], caps["agents"]) == (1000, 2, len(run.transcripts))
+    assert caps["cost"] == pytest.approx(flowtape.load(run.folder).usage.cost_usd)
+    assert "FLOWTAPE_MAX_AGENTS" in caps["remedies"]["max_agents"]
+
+
+@pytest.mark.parametrize("tokens", [10, 500_000])
+def test_no_request_costs_more_than_its_ceiling(tokens):
+    counts = dict.fromkeys(("input_tokens", "output_tokens", "cache_read_input_tokens"), tokens)
+    usage = {**counts, "cache_creation_input_tokens": tokens, "model": "claude-sonnet-4-5"}
+    priced = ask("price", requests=[{"model": "sonnet", "usage": usage}])
+    most = sum(rate * usage[kind] for kind, rate in priced["ceilings"][usage["model"]].items())
+    assert priced["cost"] <= most < 3 * priced["cost"]
+    unknown = ask("price", requests=[{"model": "mine", "usage": counts}])
+    assert unknown["modelWithoutPrice"] == "mine"
+
+
+@pytest.mark.parametrize(
+    "name", ["edited-and-resumed", "failures-resumed", "killed-and-resumed", "v220-edited"]
+)
+def test_the_notice_says_what_the_client_then_reused(cli, name):
+    run = recorded(cli, name)
+    then = json.loads(run.run_file.read_bytes())
+    cached = sum(bool(row.get("cached")) for row in then["workflowProgress"])
+    live = {row.get("agentId") for row in then["workflowProgress"] if not row.get("cached")}
+    lines = map(json.loads, run.journal.read_bytes().splitlines())
+    run.rewind(next(n for n, line in enumerate(lines) if line.get("agentId", "") in live))
+    notice = ask("resume", run, script=then["script"], args=then.get("args"))["notice"]
+    assert f"Claude Code will reuse {cached} finished" in notice and "` would reuse" in notice
+
+
+def test_there_is_no_notice_for_a_launch_that_the_client_will_refuse(cli):
+    run = recorded(cli, "sequential")
+    assert ask("resume", run, script=f"{META}return (")["notice"] is None
+    assert ask("resume", run, run="*", script=META)["notice"] is None
+
+
+def test_a_hook_says_if_flowtape_is_missing_or_had_a_problem(cli):
+    def hook(program):
+        env = {
+            **cli.env,
+            "CLAUDE_PLUGIN_OPTION_PROGRAM": program,
+            "CLAUDE_PLUGIN_DATA": str(cli.home),
+        }
+        command = ["sh", common.PLUGIN / "hooks/detach.sh", "follow"]
+        return subprocess.run(command, env=env, input=b"{}", capture_output=True, check=True).stdout
+
+    assert "was not found" in json.loads(hook("/gone/flowtape"))["systemMessage"]
+    state.report(cli.home, ['It "broke".', "So did this."])
+    assert 'It "broke". There are 1 more' in json.loads(hook("/usr/bin/false"))["systemMessage"]
+    assert hook("/bin/echo") == b""
+
+
+@pytest.mark.parametrize(
+    ("said", "managed", "why"),
+    [
+        ("error: unknown command 'test'", {}, "has no mods"),
+        ("no hooks module to load", {"allowManagedModsOnly": True}, "sets allowManagedModsOnly"),
+    ],
+)
+def test_setup_says_where_caps_do_not_work(cli, monkeypatch, said, managed, why):
+    client = cli.write("claude", f'#!/bin/sh\n[ "$2" != test ] || {{ echo "{said}" >&2; exit 1; }}')
+    client.chmod(0o755)
+    monkeypatch.setenv("FLOWTAPE_CLAUDE_BIN", str(client))
+    monkeypatch.setattr(claude, "MANAGED", cli.project)
+    guard = {"pluginConfigs": {"cc-plugin-sec-default@builtin": {"options": managed}}}
+    cli.write("managed-settings.d/mods.json", json.dumps(guard))
+    setup = flowtape.setup("claude")
+    assert (setup.records, setup.caps) == (True, False) and why in setup.notes[0]
+    assert Path(setup.program).is_file()
+
+
+def test_setup_needs_the_client_and_leaves_a_skill_of_the_users_alone(cli, monkeypatch):
+    monkeypatch.setenv("PATH", str(cli.project))
+    with pytest.raises(flowtape.InputError, match="needs `codex` on PATH"):
+        flowtape.setup("codex")
+    monkeypatch.setenv("FLOWTAPE_CODEX_BIN", "/usr/bin/false")
+    skill = cli.write(cli.home / ".codex/skills/flowtape/SKILL.md", "mine")
+    with pytest.raises(flowtape.InputError, match="setup did not make it"):
+        flowtape.setup("codex")
+    assert not flowtape.setup("codex", remove=True).changes and skill.read_text() == "mine"
