@@ -234,15 +234,18 @@ def audit(run: Reference, *, head: str | None = None) -> Audit:
 
 def load(run: Reference) -> Run:
     """Read a run. None of its code is executed."""
-    return result_of(lookup.open_run(Context.current(), run))
+    from flowtape.operations.later_prices import open_priced
+
+    return result_of(open_priced(Context.current(), run))
 
 
 def diff(old: Reference, new: Reference) -> Diff:
     """Compare two runs: script, args, calls, results, tokens, cost and time."""
     from flowtape._replay.compare.diff import diff
+    from flowtape.operations.later_prices import open_priced
 
     context = Context.current()
-    return diff(lookup.open_run(context, old), lookup.open_run(context, new))
+    return diff(open_priced(context, old), open_priced(context, new))
 
 
 def changes(
@@ -298,7 +301,7 @@ def list_runs(
     context = Context.current()
     statuses = [status] if isinstance(status, str) else status
     wanted = runs.filter_of(context, statuses, name, backend, _time(since), here, tags)
-    return list(islice(runs.entries(context.store, wanted), _limit(limit)))
+    return list(islice(runs.entries(context, wanted), _limit(limit)))
 
 
 def search(

@@ -23,7 +23,6 @@ from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import Reader
-from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.values import well_formed
 from flowtape._replay.audit.report import audit
 from flowtape.mcp import answers, references
@@ -33,6 +32,7 @@ from flowtape.mcp.pages import PAGE_BYTES, Answer, as_json, clipped, rows_page
 from flowtape.mcp.policy import Policy
 from flowtape.operations import lookup, runs
 from flowtape.operations.check import check_scripts
+from flowtape.operations.later_prices import open_priced
 from flowtape.operations.usage import Usage, sum_up
 
 INSTRUCTIONS = (
@@ -161,7 +161,7 @@ class Tools:
         """List this project's runs, the latest first, with those recorded from Claude Code."""
         statuses, after = [status] if status else [], lookup.parse_since(since) if since else None
         wanted = runs.filter_of(self._context, statuses, name, None, after, not all_projects)
-        rows = map(answers.entry_row, runs.entries(self._context.store, wanted))
+        rows = map(answers.entry_row, runs.entries(self._context, wanted))
         return _result(rows_page("runs", rows, page))
 
     def show(
@@ -172,7 +172,7 @@ class Tools:
         page: Page = 1,
     ) -> CallToolResult:
         """Show a run's status and result, another part of it, or one call. It does not wait."""
-        recording = self._open(run)
+        recording = open_priced(self._context, references.run_folder(self._context, run))
         if call is None:
             return _result(answers.run_part(recording, part, page))
         found = lookup.find_call(recording.run.attempt(None), str(call))
@@ -180,7 +180,8 @@ class Tools:
 
     def audit(self, run: Run, page: Page = 1) -> CallToolResult:
         """Check that a recording is intact, and say why each call of a resume was not reused."""
-        report = audit(self._open(run, damaged=True), self._context)
+        folder = references.run_folder(self._context, run)
+        report = audit(lookup.open_run(self._context, folder, damaged=True), self._context)
         findings: Iterator[Answer] = (
             {"severity": each.severity, "code": each.code, "message": each.message}
             for each in report.findings
@@ -214,10 +215,6 @@ class Tools:
             head["unreadable_runs"] = len(usage.unreadable)
         rows = (clipped_fields(row, 100) for row in usage.rows)
         return _result(head | rows_page("rows", rows, page))
-
-    def _open(self, run: str, *, damaged: bool = False) -> Recording:
-        folder = references.run_folder(self._context, run)
-        return lookup.open_run(self._context, folder, damaged=damaged)
 
 
 class Server(MCPServer):

@@ -6,6 +6,7 @@ from flowtape._exporters.markdown import markdown_of
 from flowtape._recorder.context import Context
 from flowtape._recorder.redaction import redactor_for
 from flowtape.operations import config, lookup
+from flowtape.operations.later_prices import open_priced
 
 
 def markdown(
@@ -16,7 +17,7 @@ def markdown(
     *,
     everything: bool = False,
 ) -> str:
-    recording = lookup.open_run(context, reference)
+    recording = open_priced(context, reference)
     recorded = (each.started.settings for each in recording.run.attempts)
     redact = redactor_for(context.environment, config.own_settings(context), *recorded)
     return markdown_of(recording, redact, attempt, statuses, everything=everything)

@@ -38,10 +38,10 @@ from flowtape._recorder.journal.model import Attempt, Call, CallRef
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import summarise
 from flowtape._recorder.redaction import redactor_for
-from flowtape._recorder.settings import DRY, Price
 from flowtape._replay.audit.reasons import Decision
 from flowtape.operations import config, lookup
 from flowtape.operations.audit import audit_with_prices
+from flowtape.operations.later_prices import prices_for
 
 
 class Page(Struct, frozen=True):
@@ -108,18 +108,11 @@ def _source(context: Context, recording: Recording, transcripts: bool) -> Source
     return Source(
         recording=recording,
         redact=redactor_for(context.environment, config.own_settings(context)),
-        price=partial(usage.priced, prices=_prices(context, recording)),
+        price=partial(usage.priced, prices=prices_for(context, recording.run)),
         transcripts=transcripts,
         patch_of=partial(_patch, context, recording),
         turns_of=partial(_turns, recording),
     )
-
-
-def _prices(context: Context, recording: Recording) -> Mapping[str, Price]:
-    if all(attempt.spent.priced for attempt in recording.run.attempts):
-        return {}
-    # Nothing is asked of a model here, so no backend and no cap has a say in the prices.
-    return config.settings_for(context, {"backend": DRY, "max_cost": "none"}).prices
 
 
 def _reports(context: Context, source: Source) -> Reports:
@@ -129,7 +122,7 @@ def _reports(context: Context, source: Source) -> Reports:
         for each in audited.calls
         if each.attempt > 1 and each.decision != "reused"
     }
-    runs, prices = [summarise(source.recording)], _prices(context, source.recording)
+    runs, prices = [summarise(source.recording)], prices_for(context, source.recording.run)
     by_phase, by_model = (usage.report(runs, by, prices) for by in ("phase", "model"))
     return Reports(
         findings=audited.findings,

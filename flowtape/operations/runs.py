@@ -77,10 +77,22 @@ def entry_of(store: Store, run_id: str) -> Entry:
         return Damaged(run_id=run_id, error=str(error))
 
 
-def entries(store: Store, wanted: Filter) -> Iterator[Entry]:
+def entries(context: Context, wanted: Filter) -> Iterator[Entry]:
     """Yield the latest first. Each is read on demand, so a short list of a large store is cheap."""
     found = (
         each if isinstance(each, Overview) else Damaged(run_id=run_id, error=str(each))
-        for run_id, each in store.overviews()
+        for run_id, each in context.store.overviews()
     )
-    return filter(wanted.fits, found)
+    prices = None
+    for entry in filter(wanted.fits, found):
+        if isinstance(entry, Damaged) or entry.usage.cost_usd is not None:
+            yield entry
+            continue
+        # Most lists need no prices, and importing the settings would slow them.
+        from flowtape.operations.later_prices import Overviews
+
+        prices = prices or Overviews(context)
+        try:
+            yield prices.priced(entry)
+        except JournalError as error:
+            yield Damaged(run_id=entry.run_id, error=str(error))

@@ -20,8 +20,9 @@ from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.summary import Overview, overview_of
 from flowtape._recorder.project import same_project
 from flowtape._recorder.redaction import redactor_for
-from flowtape._recorder.settings import DRY, Price
+from flowtape._recorder.settings import Price
 from flowtape.operations import config, lookup
+from flowtape.operations.later_prices import prices_now
 
 # The `by` of a list of requests.
 REQUEST = "request"
@@ -160,8 +161,7 @@ class _Reader:
 
     @cached_property
     def _prices(self) -> Mapping[str, Price]:
-        # Nothing is asked of a model here, so no backend and no cap has a say in the prices.
-        return config.settings_for(self._context, {"backend": DRY, "max_cost": "none"}).prices
+        return prices_now(self._context)
 
 
 def _named(context: Context, references: Sequence[lookup.Reference]) -> Iterator[_Found]:

@@ -9,6 +9,7 @@ from starlette.datastructures import QueryParams
 from flowtape._recorder.context import Context
 from flowtape._replay.compare.diff import Side, diff
 from flowtape.operations import lookup
+from flowtape.operations.later_prices import open_priced
 from flowtape.operations.usage import sum_up
 from flowtape.web.followed import FollowedStore
 from flowtape.web.listing import Data, sums
@@ -19,7 +20,7 @@ SIDES = ("old", "new")
 def runs(context: Context, _: FollowedStore, query: QueryParams) -> Data:
     # Only an id is taken, since RUN can also be any path.
     folders = [context.store.folder(query.get(side, "")) for side in SIDES]
-    found = diff(*(lookup.open_run(context, folder) for folder in folders))
+    found = diff(*(open_priced(context, folder) for folder in folders))
     reports = [sum_up(context, [folder], "phase").report for folder in folders]
     return {
         "diff": replace(found, old=_readable(found.old), new=_readable(found.new)),

@@ -9,7 +9,7 @@ from flowtape.cli.options import complete_run, json_option
 from flowtape.cli.text import figures
 from flowtape.cli.text.files import NOT_CHECKED
 from flowtape.cli.text.terminal import inline, one_line, show, show_json
-from flowtape.operations import lookup
+from flowtape.operations.later_prices import open_priced
 
 MOST_LISTED = 20
 
@@ -28,7 +28,7 @@ def command(context: Context, old: str, new: str, every_call: bool, as_json: boo
     \b
       flowtape diff wf_3f9 last
     """
-    report = diff(lookup.open_run(context, old), lookup.open_run(context, new))
+    report = diff(open_priced(context, old), open_priced(context, new))
     if as_json:
         show_json(report)
     else:

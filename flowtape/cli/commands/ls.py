@@ -23,7 +23,7 @@ def command(
       flowtape ls --here --since 2d
       flowtape ls --status failed --status degraded --json
     """
-    found = runs.entries(context.store, wanted)
+    found = runs.entries(context, wanted)
     listed = list(islice(found, limit or (None if everything or as_json else MOST_LISTED)))
     if as_json:
         show_json([_as_data(entry) for entry in listed])

@@ -15,6 +15,7 @@ from flowtape.cli.text.run import run_text
 from flowtape.cli.text.terminal import show, show_json
 from flowtape.operations import lookup
 from flowtape.operations.calls import call_details, choose_calls
+from flowtape.operations.later_prices import open_priced
 
 
 @click.command("show")
@@ -60,7 +61,7 @@ def command(
         raise click.UsageError(
             "run.json is of the whole run. With --attempt, add CALL or --status."
         )
-    recording = lookup.open_run(context, run)
+    recording = open_priced(context, run)
     if call is not None:
         found = lookup.find_call(recording.run.attempt(attempt), call)
         if as_json:
