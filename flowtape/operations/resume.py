@@ -263,7 +263,7 @@ def _denied_but_now_granted(run: Run, settings: Settings) -> Iterator[Call]:
     """Yield the calls that were denied a tool under narrower permissions than these."""
     for attempt in run.attempts:
         if grants_more(settings, attempt.started.settings):
-            calls = (call for call in attempt.calls if call.is_origin)
+            calls = (call for call in attempt.calls if call.is_origin and not call.read_only)
             yield from (call for call in calls if not call.sealed and call.denied)
 
 

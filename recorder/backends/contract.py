@@ -164,7 +164,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     worktrees: bool = False
     # Whether it enforces `Task.bash_command_clamp`. One without tools has no shell to limit.
     clamps: bool = False
-    # Whether it enforces `Task.read_only`.
+    # Whether it enforces `Task.read_only`. One whose tools are unknown can only pass that on, like
+    # any permission, so the engine fails such a call if files change.
     read_only: bool = False
     # Deletes a conversation that it reported, if it is still there. Only a backend that has this
     # is given a `Task.session`. Its module also has it, as `remove_session(id, environment)`.

@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from flowtape._recorder.engine.backoff import Backoff
 from flowtape._recorder.engine.caps import Caps
 from flowtape._recorder.engine.delegation import SHARED_CALLS
@@ -58,6 +60,23 @@ class CallContext:
         self._record(event)
         if isinstance(event, ev.RequestMade):
             self.caps.charge(event.usage)
+
+    def priced(self, request: ev.RequestMade) -> ev.RequestMade:
+        usage = request.usage
+        if (
+            request.stop
+            and not (usage.input_tokens or usage.output_tokens)
+            and usage.cost_usd is None
+        ):
+            self.caps.unmetered = True
+            # No answer is free, so a server's zeros mean that it does not count.
+            request.usage = replace(usage, complete=False)
+        if usage.cost_usd is None:
+            from flowtape._recorder.prices import cost
+
+            price = cost(request, self.launch.settings.prices)
+            request.usage = replace(request.usage, cost_usd=price)
+        return request
 
     def pause(self, cause: Paused) -> None:
         # Calls that have started are already counted in --max-agents, so they may still retry.

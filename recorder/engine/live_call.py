@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
-from msgspec.structs import replace
 
 from flowtape._recorder import backends, values
 from flowtape._recorder.backends.contract import (
@@ -124,7 +123,7 @@ class LiveCall:
 
     def record(self, event: ev.RequestMade | ev.ToolUsed) -> None:
         if isinstance(event, ev.RequestMade):
-            self._context.record(self._priced(valid_report(event, self._call.number)))
+            self._context.record(self._context.priced(valid_report(event, self._call.number)))
         else:
             tool = valid_report(event, self._call.number)
             if self._files and tool.access:
@@ -152,23 +151,6 @@ class LiveCall:
     def alive(self) -> None:
         self._deadline.alive()
 
-    def _priced(self, request: ev.RequestMade) -> ev.RequestMade:
-        usage = request.usage
-        if (
-            request.stop
-            and not (usage.input_tokens or usage.output_tokens)
-            and usage.cost_usd is None
-        ):
-            self._context.caps.unmetered = True
-            # No answer is free, so a server's zeros mean that it does not count.
-            request.usage = replace(usage, complete=False)
-        if usage.cost_usd is None:
-            from flowtape._recorder.prices import cost
-
-            price = cost(request, self._context.launch.settings.prices)
-            request.usage = replace(request.usage, cost_usd=price)
-        return request
-
     async def _until_accepted(self, cwd: str) -> Any:
         context = self._context
         rejections: tuple[Rejection, ...] = ()
@@ -195,6 +177,8 @@ class LiveCall:
                 repairing = False
                 continue
             context.backoff.answered += 1
+            if self._files and (broken := self._files.read_only_breach(context.run)):
+                raise self._fail("read_only", broken)
             accepted = self._accept(answer)
             if not isinstance(accepted, Rejection):
                 return accepted
@@ -209,7 +193,13 @@ class LiveCall:
                 await context.files.check.restart(call)
         settings = context.launch.settings
         may_write = self._backend.tools == "unknown" or grants_more(settings, Settings())
-        may_write &= not call.made.options.get("readOnly")
+        may_write &= not call.read_only
+        if call.read_only and self._backend.tools == "unknown":
+            context.note(
+                "read-only-unenforced",
+                f"The {self._backend.name} backend can only pass readOnly on. flowtape cannot"
+                " prevent a write there, and fails such a call if files change.",
+            )
         await call_files.before_try(context.run.latest, may_write=may_write)
 
     def _task(self, cwd: str, rejections: tuple[Rejection, ...]) -> Task:
@@ -228,7 +218,7 @@ class LiveCall:
             agent_definition=call.made.definition and context.run.sources[call.made.definition],
             disallowed_tools=_texts(options.get("disallowedTools")) or (),
             bash_command_clamp=_texts(options.get("bashCommandClamp")),
-            read_only=options.get("readOnly") is True,
+            read_only=call.read_only,
             cwd=cwd,
             kill_marker=context.kill_marker,
             transcript=transcript and str(context.journal.recording.path / transcript),

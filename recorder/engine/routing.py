@@ -60,7 +60,7 @@ class Router:
             raise _unable(backend, "isolation: 'worktree'", "a backend with tools")
         if "bashCommandClamp" in options and backend.tools != "none" and not backend.clamps:
             raise _unable(backend, "bashCommandClamp", "--backend claude")
-        if options.get("readOnly") and backend.tools != "none" and not backend.read_only:
+        if options.get("readOnly") and backend.tools == "reported" and not backend.read_only:
             raise _unable(backend, "readOnly", "--backend claude or codex")
         asked = options.get("model") or self._defined_model(options.get("agentType"))
         choice = (backend.name, str(asked) if asked and asked != "inherit" else None)

@@ -182,6 +182,10 @@ class Call(Struct, gc=False):
         return self.made.options.get("backend") == EXEC
 
     @property
+    def read_only(self) -> bool:
+        return self.made.options.get("readOnly") is True
+
+    @property
     def is_agent(self) -> bool:
         """Whether it is the kind of call that caps count."""
         return self.made.options.get("backend") not in (HUMAN, EXEC)

@@ -136,7 +136,9 @@ def _allowing(attempt: Attempt) -> list[str]:
 def _granting(attempt: Attempt) -> list[str] | None:
     """Return the narrowest flags that allow what was denied, if that can be worked out."""
     settings = attempt.started.settings
-    denied = [tool for call in attempt.calls if not call.sealed for tool in call.denied]
+    # No flag widens a readOnly call.
+    calls = (call for call in attempt.calls if not (call.sealed or call.read_only))
+    denied = [tool for call in calls for tool in call.denied]
     mode = MODES.get(settings.permission_mode or "read-only", Mode.EVERYTHING)
     flags = ["--backend", "claude"] if attempt.imported else []
     if mode < Mode.EDIT and any(

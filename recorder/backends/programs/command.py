@@ -89,7 +89,7 @@ def _variables(task: Task, settings: Settings) -> dict[str, str]:
         "MODEL": task.model,
         "EFFORT": task.effort,
         "REPAIR": "1" if task.rejections else None,
-        "PERMISSION_MODE": settings.permission_mode,
-        "ALLOW_TOOLS": ",".join(settings.allow_tools),
+        "PERMISSION_MODE": "read-only" if task.read_only else settings.permission_mode,
+        "ALLOW_TOOLS": None if task.read_only else ",".join(settings.allow_tools),
     }
     return {f"FLOWTAPE_CALL_{name}": value for name, value in values.items() if value}

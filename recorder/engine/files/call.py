@@ -9,7 +9,8 @@ from flowtape._recorder.engine.files.workspace import Workspace
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Edit
 from flowtape._recorder.journal.inputs import inputs_of
-from flowtape._recorder.journal.model import Attempt, Call
+from flowtape._recorder.journal.model import Attempt, Call, Run
+from flowtape._recorder.reuse.question import listed
 from flowtape._recorder.workspace.edits import Conflict, writes_for
 from flowtape._recorder.workspace.paths import relative_access
 
@@ -69,6 +70,16 @@ class CallFiles:
             changes = {each.path: (each.new, each.old) for each in made}
             with suppress(Conflict):
                 await self._worktree.write(writes_for(self._worktree.contents, changes), "reverted")
+
+    def read_only_breach(self, run: Run) -> str | None:
+        """Say which files changed in spite of `readOnly`, where the backend cannot enforce it."""
+        call = self._call
+        if not (call.read_only and call.tries[-1].started.tools == "unknown"):
+            return None
+        # A change that a neighbour was allowed to make is taken for that one's.
+        edits = run.files.edits([call.ref])
+        paths = [each.path for each in edits if all(run.call(a).read_only for a in each.authors)]
+        return f"The call is readOnly, and {listed(paths)} changed while it ran." if paths else None
 
     def relative(self, access: ev.Access) -> ev.Access:
         """Return it with the journal's paths. The files that it names are followed from now on."""

@@ -16,7 +16,7 @@ from flowtape._recorder.backends.programs.claude.errors import refuses_schema
 from flowtape._recorder.backends.programs.claude.events import Surroundings
 from flowtape._recorder.backends.programs.claude.hooks import INITIALIZE, HookedParser
 from flowtape._recorder.backends.programs.claude.links import instructions_from_outside
-from flowtape._recorder.backends.programs.claude.permissions import Permissions
+from flowtape._recorder.backends.programs.claude.permissions import Permissions, only_reading
 from flowtape._recorder.backends.programs.claude.prefix import SharedPrefix
 from flowtape._recorder.backends.programs.claude.settings_files import config_folders
 from flowtape._recorder.backends.programs.claude.untrusted import (
@@ -89,6 +89,7 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
         agent_types=True,
         worktrees=True,
         clamps=True,
+        read_only=True,
         remove_session=partial(sessions.remove_session, environment=environment),
         close=claude.client.launcher.close,
     )
@@ -97,6 +98,7 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
 class _Claude:
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
         self._permissions = Permissions(settings, environment)
+        self._read_only = Permissions(only_reading(settings), environment)
         self.client = Client("claude", "@anthropic-ai/claude-code", environment)
         self._environment, self._is_trusted = environment, settings.trust_project
         self._surroundings = Surroundings(
@@ -133,7 +135,14 @@ class _Claude:
             prompt = repair_prompt(task) if task.rejections else task.prompt
         if schema == _ANY_OBJECT:
             prompt = with_schema(prompt, task.schema)
-        alike = (task.model, task.effort, task.agent_type, task.disallowed_tools, schema)
+        alike = (
+            task.model,
+            task.effort,
+            task.agent_type,
+            task.disallowed_tools,
+            task.read_only,
+            schema,
+        )
         prefix = SharedPrefix() if task.session or task.rejections else self._prefixes[alike]
         with ExitStack() as stack:
             if project := self._untrusted(task.cwd):
@@ -197,7 +206,8 @@ class _Claude:
         if task.traceparent:
             # Its spans would describe the same requests as ours, in the same trace.
             variables["OTEL_TRACES_EXPORTER"] = "none"
-        flags = [*_STREAMS, *self._permissions.flags(task)]
+        permissions = self._read_only if task.read_only else self._permissions
+        flags = [*_STREAMS, *permissions.flags(task)]
         if schema:
             flags += ["--json-schema", schema]
         if task.model:

@@ -113,7 +113,7 @@ class ClaudeParser(EventParser):
         self.cwd, writes = use.cwd or self.cwd, use.writes
         if name == "Bash" and writes:
             self._doubtful.add(id)
-            writes = not self._surroundings.shell_only_reads
+            writes = not (self._surroundings.shell_only_reads or self.task.read_only)
         if not (tool := self.tools.get(id)):
             self.begin_tool(id, name, tool_subject(given), writes=writes, access=use.access)
         elif tool.state == "running" and (tool.writes, tool.access) != (writes, use.access):

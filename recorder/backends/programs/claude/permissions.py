@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import orjson
+from msgspec.structs import replace
 
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.messages import READ_ONLY_TOOLS
@@ -42,8 +43,14 @@ _OTHER_SHELLS = ("Monitor", "PowerShell", "REPL")
 _RULE = re.compile(r"[A-Za-z][\w.*-]*(\(.*\))?", re.DOTALL)
 
 
+def only_reading(settings: Settings) -> Settings:
+    """Return the settings of a `readOnly` call. It keeps only the rules that cannot write."""
+    rules = (rule for rule in settings.allow_tools if rule.partition("(")[0] in READ_ONLY_TOOLS)
+    return replace(settings, permission_mode=None, allow_tools=tuple(rules))
+
+
 class Permissions:
-    """The grants of one attempt."""
+    """The grants of one attempt, or of its `readOnly` calls."""
 
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
         mode = mode_of(settings, set(_MODES))

@@ -56,6 +56,7 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
         tools="reported",
         concurrency=default_concurrency(),
         worktrees=True,
+        read_only=True,
         remove_session=codex.remove_session,
         resolve_model=_resolve_model,
         close=codex.close,

@@ -64,7 +64,7 @@ class Project(Struct, kw_only=True):
     note: str | None = None
 
     def sandbox_for(self, task: Task) -> str:
-        return "read-only" if task.rejections else self.sandbox
+        return "read-only" if task.rejections or task.read_only else self.sandbox
 
 
 def read_project(
