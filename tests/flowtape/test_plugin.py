@@ -45,6 +45,7 @@ def follow(run, pid, at=1e12, task=None):
 def ask(name, of=None, **question):
     if of:
         question = {"session": of.session.stem, "run": of.id, **question}
+    question = {"session": "new", "run": "wf_new", **question}
     return msgspec.to_builtins(hooks.answer(Context.current(), name, json.dumps(question).encode()))
 
 
@@ -117,6 +118,7 @@ def test_caps_are_the_users_own_and_count_earlier_launches(cli, monkeypatch):
     caps = ask("caps", run)
     assert (caps["maxAgents"], caps["maxCost"], caps["agents"]) == (1000, 2, len(run.transcripts))
     assert caps["cost"] == pytest.approx(flowtape.load(run.folder).usage.cost_usd)
+    assert ask("price", run, requests=[])["recorded"] == caps["cost"]
     assert "FLOWTAPE_MAX_AGENTS" in caps["remedies"]["max_agents"]
 
 

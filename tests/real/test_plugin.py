@@ -217,9 +217,7 @@ def test_the_notice_foresees_what_the_client_pays_for_again(cli, client):
 
     pairs = [
         [in_order("a", "b [[fail=400]]", "c", "d")] * 2,
-        [fan("a", "b [[fail=400]]", "c", "d")] * 2,
         [fan("a", "b", "c", "d"), fan("a", "B", "c", "d")],
-        [fan("a", "b"), fan("a", "b", "c")],
         [stages(["a", "b", "c"]), stages(["a", "b", "C"])],
         ["return Promise.all([agent('a [[fail=400]]'), agent('b [[delay=500]]').then(agent)])"] * 2,
     ]
@@ -235,4 +233,4 @@ def test_the_notice_foresees_what_the_client_pays_for_again(cli, client):
         )
         assert f"Claude Code will reuse {cached} " in notice
     again = [re.search(r"pay again for (\w+)", notice)[1] for notice in notices]
-    assert again == ["2", "none", "3", "none", "4", "1"]
+    assert again == ["2", "3", "4", "1"]

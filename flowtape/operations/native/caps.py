@@ -47,8 +47,10 @@ class Request(Struct):
 
 class Priced(Struct, rename="camel", kw_only=True):
     cost: float
+    # The whole run by its transcripts. They lag, but have the fees that the mod is not told of.
+    recorded: float
     model_without_price: str | None
-    # By model and kind of token: the most that one token can cost.
+    # By model and kind of token: the most that one token can cost, before those fees.
     ceilings: dict[str, dict[str, float]]
 
 
@@ -67,25 +69,33 @@ def caps_of(context: Context, session: str, run_id: str) -> Caps:
             if name in variables
             else f"raise {name} in {context.user_config}"
         )
-    if earlier := client_files.earlier_run(context, session, run_id):
-        calls = [call for each in earlier.launches for call in each.client_calls if call.tries]
-        requests = [request for call in calls for each in call.tries for request in each.requests]
-        caps.agents = len(calls)
-        caps.cost, caps.model_without_price = _total(requests, own_prices(context))
+    caps.agents, requests = _recorded(context, session, run_id)
+    caps.cost, caps.model_without_price = _total(requests, own_prices(context))
     return caps
 
 
-def price(context: Context, requests: Sequence[Request]) -> Priced:
+def price(context: Context, session: str, run_id: str, requests: Sequence[Request]) -> Priced:
     own = own_prices(context)
     cost, unpriced = _total([billed for each in requests for billed in _billed(each)], own)
+    recorded = _total(_recorded(context, session, run_id)[1], own)[0]
     by_model = {each.usage.get("model") or each.model: each for each in requests}
     ceilings = {model: _ceilings(each, own) for model, each in by_model.items()}
-    return Priced(cost=cost, model_without_price=unpriced, ceilings=ceilings)
+    return Priced(cost=cost, recorded=recorded, model_without_price=unpriced, ceilings=ceilings)
 
 
 def own_prices(context: Context) -> dict[str, Price]:
     table = config_files.from_user(context).get("prices", {})
     return msgspec.convert({"prices": table}, Settings).prices
+
+
+def _recorded(context: Context, session: str, run_id: str) -> tuple[int, list[ev.RequestMade]]:
+    """Return how many calls the client's files say have run, and their requests."""
+    run = client_files.earlier_run(context, session, run_id)
+    calls = [call for each in (run.launches if run else ()) for call in each.client_calls]
+    tries = (each for call in calls for each in call.tries)
+    return sum(bool(call.tries) for call in calls), [
+        made for each in tries for made in each.requests
+    ]
 
 
 def _billed(request: Request) -> list[ev.RequestMade]:

@@ -38,9 +38,10 @@ def answer(context: Context, name: str, given: bytes) -> Any:
         return {"notice": notice_for(context, _read(given, Resume))}
     from flowtape.operations.native import caps
 
+    session, run_id = _read(given, str, "session"), _read(given, str, "run")
     if name == "price":
-        return caps.price(context, _read(given, list[caps.Request], "requests"))
-    return caps.caps_of(context, _read(given, str, "session"), _read(given, str, "run"))
+        return caps.price(context, session, run_id, _read(given, list[caps.Request], "requests"))
+    return caps.caps_of(context, session, run_id)
 
 
 def _read(given: bytes, kind: type[T], field: str | None = None) -> T:

@@ -5,6 +5,8 @@
 
 // The client skips a hook that waits 10 s for another hook's question.
 const ANSWER_MS = 8000
+// A request's tokens leave out searches, fast mode and the like, which can multiply its cost.
+const MARGIN = 10
 
 let program
 // By the id of the Workflow tool's call, and by the ids of the agents that it started.
@@ -98,6 +100,8 @@ function launchOf($, spawn) {
       // What this launch's priced requests cost, and the requests that are yet to be priced.
       cost: 0,
       unpriced: [],
+      // What the whole run had cost by its transcripts, when flowtape last looked.
+      recorded: 0,
       pricing: null,
       ceilings: {},
       modelWithoutPrice: null,
@@ -110,10 +114,14 @@ function launchOf($, spawn) {
 async function updateCost($, launch, caps) {
   await launch.pricing
   const most = launch.unpriced.reduce((sum, request) => sum + ceilingOf(request, launch), 0)
-  if (caps.cost + launch.cost + most >= caps.maxCost && launch.unpriced.length) {
+  if (costOf(launch, caps) + MARGIN * most >= caps.maxCost && launch.unpriced.length) {
     launch.pricing ??= price($, launch, [...launch.unpriced]).finally(() => (launch.pricing = null))
   }
   await launch.pricing
+}
+
+function costOf(launch, caps) {
+  return Math.max(caps.cost + launch.cost, launch.recorded)
 }
 
 function ceilingOf({ usage }, launch) {
@@ -123,17 +131,19 @@ function ceilingOf({ usage }, launch) {
 }
 
 async function price($, launch, requests) {
-  const answer = await ask($, 'price', { requests }, `max_cost is not kept on ${launch.run} for now`)
+  const { run } = launch
+  const answer = await ask($, 'price', { run, requests }, `max_cost is not kept on ${run} for now`)
   if (!answer) return
   launch.unpriced.splice(0, requests.length)
   launch.cost += answer.cost
+  launch.recorded = answer.recorded
   launch.modelWithoutPrice ??= answer.modelWithoutPrice
   Object.assign(launch.ceilings, answer.ceilings)
 }
 
 function reasonToStop(launch, caps) {
   const agents = caps.agents + launch.admitted.size
-  const cost = caps.cost + launch.cost
+  const cost = costOf(launch, caps)
   const model = launch.modelWithoutPrice ?? caps.modelWithoutPrice
   if (caps.maxAgents !== null && agents >= caps.maxAgents) {
     const reason = `The run has started ${agents} agent(s), and max_agents is ${caps.maxAgents}.`
