@@ -23,7 +23,7 @@ _HOMES = {
         "estimate estimate_async markdown "
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
-        " setup changes apply undo checkout write write_async share search"
+        " setup changes apply undo checkout extract save write write_async share search"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
@@ -43,10 +43,12 @@ _HOMES = {
     "flowtape.operations.checkout": ("Checkout"),
     "flowtape.operations.estimate": ("Estimate"),
     "flowtape.operations.export": ("Exported"),
+    "flowtape.operations.extract": ("Extracted"),
     "flowtape.operations.import_runs": ("Imported"),
     "flowtape.operations.page": ("Page"),
     "flowtape.operations.plan": ("Plan"),
     "flowtape.operations.runs": ("Damaged"),
+    "flowtape.operations.save": ("SavedScript"),
     "flowtape.operations.share": ("Shared"),
     "flowtape.operations.setup": ("Setup"),
     "flowtape.operations.steer": ("Steered"),
@@ -90,6 +92,7 @@ if TYPE_CHECKING:
         estimate,
         estimate_async,
         export,
+        extract,
         import_runs,
         list_runs,
         list_workflows,
@@ -104,6 +107,7 @@ if TYPE_CHECKING:
         resume_async,
         run,
         run_async,
+        save,
         search,
         setup,
         share,
@@ -121,10 +125,12 @@ if TYPE_CHECKING:
     from flowtape.operations.checkout import Checkout
     from flowtape.operations.estimate import Estimate
     from flowtape.operations.export import Exported
+    from flowtape.operations.extract import Extracted
     from flowtape.operations.import_runs import Imported
     from flowtape.operations.page import Page
     from flowtape.operations.plan import Plan
     from flowtape.operations.runs import Damaged
+    from flowtape.operations.save import SavedScript
     from flowtape.operations.setup import Setup
     from flowtape.operations.share import Shared
     from flowtape.operations.steer import Steered
@@ -162,6 +168,7 @@ __all__ = [
     "EditConflict",
     "Estimate",
     "Exported",
+    "Extracted",
     "FilesChanged",
     "FlowtapeError",
     "Function",
@@ -177,6 +184,7 @@ __all__ = [
     "Reply",
     "Run",
     "RunIncomplete",
+    "SavedScript",
     "ScriptError",
     "Setup",
     "Shared",
@@ -198,6 +206,7 @@ __all__ = [
     "estimate",
     "estimate_async",
     "export",
+    "extract",
     "import_runs",
     "list_runs",
     "list_workflows",
@@ -216,6 +225,7 @@ __all__ = [
     "resume_async",
     "run",
     "run_async",
+    "save",
     "search",
     "setup",
     "share",

@@ -42,11 +42,13 @@ if TYPE_CHECKING:
     from flowtape.operations.detach import Start
     from flowtape.operations.estimate import Estimate
     from flowtape.operations.export import Exported
+    from flowtape.operations.extract import Extracted
     from flowtape.operations.import_runs import Imported
     from flowtape.operations.page import Page
     from flowtape.operations.plan import Plan
     from flowtape.operations.resume import ResumeOptions
     from flowtape.operations.runs import Entry
+    from flowtape.operations.save import SavedScript
     from flowtape.operations.setup import Setup
     from flowtape.operations.share import Shared
     from flowtape.operations.start import RunOptions
@@ -283,6 +285,27 @@ def checkout(
     from flowtape.operations.checkout import checkout
 
     return checkout(Context.current(), run, str(call), folder, attempt=attempt, trust=trust)
+
+
+def extract(run: Reference, folder: Reference, *, attempt: int | None = None) -> Extracted:
+    """Write a run's script, args, result and calls as files, into a new folder."""
+    from flowtape.operations.extract import extract
+
+    return extract(Context.current(), run, folder, attempt)
+
+
+def save(
+    run: Reference,
+    *,
+    name: str | None = None,
+    user: bool = False,
+    attempt: int | None = None,
+    trust: bool = False,
+) -> SavedScript:
+    """Keep a run's script as a named workflow, in .claude/workflows. It never overwrites."""
+    from flowtape.operations.save import save
+
+    return save(Context.current(), run, name=name, user=user, attempt=attempt, trust=trust)
 
 
 def list_runs(

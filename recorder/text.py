@@ -1,5 +1,6 @@
-"""How text looks on a terminal."""
+"""How text looks on a terminal, and in a file's name."""
 
+import re
 import shlex
 
 
@@ -24,3 +25,8 @@ def shell_word(text: str) -> str:
         for char in text
     )
     return f"$'{''.join(escaped)}'"
+
+
+def file_word(text: str) -> str:
+    """Return a text's letters and digits, in any script, as a short and harmless file name."""
+    return "-".join(re.findall(r"\w+", text[:200]))[:48].rstrip("-")

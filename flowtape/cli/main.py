@@ -20,6 +20,7 @@ COMMANDS = {
         "write": "Have a model write a workflow script.",
         "check": "Find mistakes in scripts without running them.",
         "workflows": "List the workflows that can be run by name.",
+        "save": "Keep a run's script as a named workflow.",
         "trust": "Trust a project's settings and saved workflows.",
         "setup": "Put flowtape inside Claude Code or Codex.",
         "mcp": "Serve flowtape's tools to a model, over MCP.",
@@ -42,6 +43,7 @@ COMMANDS = {
         "apply": "Put a run's edits into the current folder.",
         "undo": "Take a run's edits out of the current folder.",
         "checkout": "Write the files as they were when a call ended.",
+        "extract": "Write a run's script, prompts and results as files.",
     },
     "Verify": {
         "replay": "Run a recording again offline, and compare.",

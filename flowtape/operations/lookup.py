@@ -113,6 +113,16 @@ def require_trust(context: Context, recording: Recording, trusted: bool) -> None
         )
 
 
+def require_unused(context: Context, folder: Path, recording: Recording) -> None:
+    """Refuse a folder in which what is written would mix with other files, or with runs."""
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Name a new folder, or an empty one.")
+    real = Path(os.path.realpath(folder))
+    is_in_theirs = recording.run.created.imported and real.is_relative_to(recording.path)
+    if real.is_relative_to(context.store.runs.resolve()) or is_in_theirs:
+        raise InputError(f"{folder} is among recorded runs. Name a folder elsewhere.")
+
+
 def find_call(attempt: Attempt, reference: str) -> Call:
     """Return the call with this number, label or key prefix."""
     calls, number = attempt.calls, reference.removeprefix("#")

@@ -1,6 +1,5 @@
 """Writes a redacted copy of a run into a folder of its own: a journal and a page."""
 
-import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -57,7 +56,7 @@ def share(
         raise InputError(f"Run {recording.run.id} has no attempt, so there is nothing to share.")
     folder = context.path(output)
     try:
-        _require_unused(context, folder, recording)
+        lookup.require_unused(context, folder, recording)
         attachments = attachments_of(recording) if transcripts else Attachments()
         own = config.own_settings(context)
         copy = shared_copy(recording, attachments, context.environment, own, content=content)
@@ -77,16 +76,6 @@ def share(
         transcripts=len(copy.transcripts),
         removed=copy.mark.removed,
     )
-
-
-def _require_unused(context: Context, folder: Path, recording: Recording) -> None:
-    """Whatever the folder held already would be passed on with the copy."""
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder} exists already. Name a new folder, or an empty one.")
-    real = Path(os.path.realpath(folder))
-    is_in_theirs = recording.run.created.imported and real.is_relative_to(recording.path)
-    if real.is_relative_to(context.store.runs.resolve()) or is_in_theirs:
-        raise InputError(f"{folder} is among recorded runs. Name a folder elsewhere with -o.")
 
 
 def _write(context: Context, copy: Copy, folder: Path, transcripts: bool) -> str:

@@ -11,7 +11,7 @@ from flowtape._recorder.script.source import Refused, Script, language_of, parse
 from flowtape._recorder.settings import Settings
 
 # The Python findings that stop a run. The rest are warnings: at worst a replay diverges.
-_PYTHON_ERRORS = {"coroutine-in-parallel", "invalid-schema", "invalid-option"}
+_PYTHON_ERRORS = {"coroutine-in-parallel", "invalid-schema", "invalid-option", "invalid-command"}
 
 
 def check(script: Script | Refused) -> list[Diagnostic]:

@@ -14,8 +14,8 @@ from flowtape._recorder.journal.keys import OPTIONS
 from flowtape._recorder.script.javascript.literals import Literals, NotLiteral
 from flowtape._recorder.script.javascript.meta import banned
 from flowtape._recorder.script.javascript.syntax import Syntax, children, field
-from flowtape._recorder.script.options import LISTS, malformed
-from flowtape._recorder.settings import HUMAN
+from flowtape._recorder.script.options import LISTS, SWITCHES, malformed, malformed_call
+from flowtape._recorder.settings import EXEC, HUMAN
 
 Problem = tuple[Node, Severity, str, str]
 
@@ -59,6 +59,7 @@ def lint(syntax: Syntax, phases: tuple[str, ...]) -> list[Diagnostic]:
         _invalid_schemas(scopes, options),
         _unknown_options(options),
         _malformed_options(scopes, options),
+        _malformed_commands(scopes),
         _questions_for_people(scopes, options),
         _promises_in_parallel(scopes),
         _undeclared_phases(scopes, options, phases),
@@ -154,9 +155,18 @@ def _questions_for_people(
             yield node, "warning", "human-backend", message
 
 
+def _malformed_commands(scopes: Scopes) -> Iterator[Problem]:
+    for given in scopes.calls("agent"):
+        options = scopes.value(given[1]) if len(given) > 1 else None
+        if isinstance(options, dict) and options.get("backend") == EXEC:
+            known = {name: each for name, each in options.items() if each is not UNKNOWN}
+            if problem := malformed_call(scopes.value(given[0]), known):
+                yield given[0], "error", "invalid-command", problem
+
+
 def _malformed_options(scopes: Scopes, options: list[tuple[str, Node, Node]]) -> Iterator[Problem]:
     for name, _, node in options:
-        written = scopes.value(node) if name in LISTS else None
+        written = scopes.value(node) if name in (*LISTS, *SWITCHES) else None
         is_known = written not in (None, UNKNOWN) and _known_part(written) == written
         if is_known and (problem := malformed({name: written})):
             yield node, "error", "invalid-option", problem

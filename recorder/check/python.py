@@ -11,13 +11,15 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.script.options import LISTS, malformed
+from flowtape._recorder.script.options import LISTS, SWITCHES, malformed, malformed_call
 from flowtape._recorder.script.python.meta import Syntax
 from flowtape._recorder.script.python.primitives import JOURNAL_NAMES, AgentOptions
 from flowtape._recorder.script.python.shapes import as_json
 from flowtape._recorder.script.source import Script
+from flowtape._recorder.settings import EXEC
 
-OPTIONS = ("schema", *AgentOptions.__annotations__)
+OPTIONS = ("schema", "changes", *AgentOptions.__annotations__)
+_FORMED = (*LISTS, *SWITCHES)
 
 _ADVICE = {
     "clock": "reads the clock, so a replay would differ. Pass the time in args.",
@@ -129,12 +131,13 @@ class _Linter:
         return _CODES.get(name) or _CODES.get(name[: name.rfind(".") + 1])
 
     def _options(self, call: ast.Call) -> Found:
+        yield from _malformed_command(call)
         for keyword in call.keywords:
             if keyword.arg == "phase":
                 yield from self._phase(keyword.value)
             elif keyword.arg == "schema":
                 yield from _invalid_schema(self._constants.get(keyword.value, keyword.value))
-            elif (name := JOURNAL_NAMES.get(keyword.arg or "", keyword.arg or "")) in LISTS:
+            elif (name := JOURNAL_NAMES.get(keyword.arg or "", keyword.arg or "")) in _FORMED:
                 yield from _malformed_option(name, keyword.value)
             elif keyword.arg and keyword.arg not in ("prompt", *OPTIONS, *JOURNAL_NAMES.values()):
                 hint = "".join(
@@ -180,6 +183,18 @@ def _schema_constants(statements: list[ast.stmt], nodes: list[ast.AST]) -> dict[
     others = Counter(node.id for node in nodes if isinstance(node, ast.Name) and node not in uses)
     others.update(node.arg for node in nodes if isinstance(node, ast.arg))
     return {use: values[name] for use, name in uses.items() if name in values and others[name] == 1}
+
+
+def _malformed_command(call: ast.Call) -> Found:
+    options = {}
+    for keyword in call.keywords:
+        with suppress(ValueError, TypeError):
+            name = keyword.arg or ""
+            options[JOURNAL_NAMES.get(name, name)] = ast.literal_eval(keyword.value)
+    if options.get("backend") == EXEC and call.args:
+        command = call.args[0].value if isinstance(call.args[0], ast.Constant) else None
+        if problem := malformed_call(command, options):
+            yield call.args[0], "invalid-command", problem
 
 
 def _malformed_option(name: str, node: ast.expr) -> Found:

@@ -19,7 +19,7 @@ from flowtape._recorder.permissions import NOT_ALLOWED, may_execute
 from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.reuse.compare import Disk
 from flowtape._recorder.reuse.undo import edits_on_disk
-from flowtape._recorder.script.options import malformed_command
+from flowtape._recorder.script.options import malformed_command, shell_syntax
 from flowtape._recorder.settings import EXEC
 from flowtape._recorder.text import shell_word
 
@@ -27,12 +27,13 @@ from flowtape._recorder.text import shell_word
 class LiveCommand(LiveCall):
     async def answer(self) -> Any:
         call, context = self._call, self._context
-        # A dry run's command may be made of placeholders.
         if self._backend.placeholder:
             context.record(ev.TryStarted(call=call.number, backend=self._backend.name, at=now()))
             value: dict[str, Any] = {"exitCode": 0, "output": ""}
         else:
             self._require_grant()
+            if warning := shell_syntax(call.prompt):
+                context.note("no-shell", warning, call.number)
             value = await super().answer()
         if call.made.options.get("changes"):
             is_known = self._backend.placeholder or self._files_are_known()

@@ -15,6 +15,8 @@ LISTS = {
     "disallowedTools": ("tool names or rules, such as ['Bash', 'Write']", _WORDS),
     "inputs": ("globs, such as ['src/*.py']", _WORDS),
 }
+_OPERATORS = frozenset({"&&", "||", "|", ">", ">>", "<", "&", "2>&1"})
+_QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|\\.""", re.DOTALL)
 SWITCHES = ("readOnly", "changes")
 # What shapes or restricts an agent, and could do neither to a command.
 NOT_FOR_COMMANDS = ("schema", "agentType", "disallowedTools", "bashCommandClamp", "readOnly")
@@ -35,8 +37,30 @@ def malformed(options: Mapping[str, Any]) -> str | None:
     for name in SWITCHES:
         if not isinstance(options.get(name, False), bool):
             return f"The option {name} must be true or false, and is {_quoted(options[name])}."
-    if options.get("backend") != EXEC:
+    return _unfit_for_command(options) if options.get("backend") == EXEC else None
+
+
+def malformed_call(command: Any, options: Mapping[str, Any]) -> str | None:
+    """Return what is wrong with an `exec` call as it is written. A computed command is no text."""
+    if problem := _unfit_for_command({k: v for k, v in options.items() if v is not None}):
+        return problem
+    if not isinstance(command, str):
         return None
+    return malformed_command(command) or shell_syntax(command)
+
+
+def shell_syntax(command: str) -> str | None:
+    """Return a warning if a command's author seems to count on a shell."""
+    words = _QUOTED.sub("_", command).split()
+    found = (
+        f"No shell reads a command, so `{word}` is an argument. Make one call for each program."
+        for word in words
+        if word in _OPERATORS
+    )
+    return next(found, None)
+
+
+def _unfit_for_command(options: Mapping[str, Any]) -> str | None:
     unfit = (name for name in NOT_FOR_COMMANDS if options.get(name, False) is not False)
     return next(
         (f"A command cannot honour the option {name}. Take it out." for name in unfit), None

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from flowtape._recorder import limits
@@ -85,6 +86,20 @@ def parse_script(text: str, path: str, language: ev.Language) -> Script:
 def recorded_script(ref: ev.ScriptRef, sources: dict[str, str]) -> Script:
     """Return a script as a journal holds it."""
     return parse_script(sources[ref.source], ref.path, ref.language)
+
+
+def suffix_of(ref: ev.ScriptRef) -> str:
+    """By its language, since a recorded path may be anything."""
+    return next(suffix for suffix, language in SUFFIXES.items() if language == ref.language)
+
+
+def renamed(script: Script, name: str) -> str:
+    """Return a script's text with another meta.name, and nothing else changed."""
+    if name == script.ref.name:
+        return script.text
+    dialect = import_module(f"{__package__}.{script.ref.language}.meta")
+    (start, end), source = dialect.name_span(script.text, script.ref.path), script.text.encode()
+    return (source[:start] + msgspec.json.encode(name) + source[end:]).decode()
 
 
 def source_line(text: str, line: int) -> str:

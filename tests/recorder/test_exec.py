@@ -202,3 +202,17 @@ def test_a_worktree_keeps_a_command_out_of_the_folder(cli):
     project.run(sh("cat a; touch made", isolation="worktree"), allow_exec="sh *")
     assert project.latest.calls[0].value["output"] == "a\n"
     assert not (project.root / "made").exists()
+
+
+def test_check_finds_a_command_that_cannot_work_in_both_languages(cli):
+    commands = ["a && b", "echo 'open", "grep '|' a"]
+    calls = [*map(ex, commands), ex("a", readOnly=True), ex("a", changes=True)]
+    python = [f"agent({each!r}, backend='exec')" for each in commands]
+    python += [f"agent('a', backend='exec', {name}=True)" for name in ("read_only", "changes")]
+    head = (
+        "from flowtape import agent\nmeta = {'name': 'n', 'description': 'd'}\nasync def main():\n"
+    )
+    cli.write("flow.py", head + "".join(f"    await {each}\n" for each in python))
+    for script, first in ((cli.script(";\n".join(calls)), 2), ("flow.py", 4)):
+        found = [(each.line - first, each.code) for each in flowtape.check(script).diagnostics]
+        assert found == [(line, "invalid-command") for line in (0, 1, 3)]

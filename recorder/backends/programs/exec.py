@@ -31,7 +31,6 @@ _WITHHELD = frozenset(
 # Python takes its cached code for an edited file if the size and the second are the same. Caches
 # would also pass for the run's edits where nothing ignores them.
 _DEFAULTS = {"PYTHONDONTWRITEBYTECODE": "1"}
-_OPERATORS = frozenset({"&&", "||", "|", ">", ">>", "<", "&", "2>&1"})
 
 
 def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
@@ -41,12 +40,6 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
 
     async def ask(task: Task, reporter: Reporter) -> dict[str, Any]:
         name, *arguments = shlex.split(task.prompt)
-        if operator := next(filter(_OPERATORS.__contains__, arguments), None):
-            reporter.note(
-                "no-shell",
-                f"No shell reads a command, so {redact(name)} gets `{operator}` as an argument."
-                " Make one call for each program.",
-            )
         control, output = Control(), _Output()
         control.send(b"", last=True)
         try:

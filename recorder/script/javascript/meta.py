@@ -69,6 +69,17 @@ def read_meta(syntax: Syntax) -> tuple[dict[str, Any], Node]:
     return meta, statement
 
 
+def name_span(text: str, path: str) -> tuple[int, int]:
+    """Return the bytes at which the value of a valid script's meta.name starts and ends."""
+    syntax = Syntax(text, path)
+    literal = field(children(field(read_meta(syntax)[1], "declaration"))[0], "value")
+    while literal.type != "object":
+        literal = children(literal)[0]
+    pairs = (each for each in reversed(children(literal)) if each.type == "pair")
+    pair = next(each for each in pairs if Literals(syntax).key(field(each, "key")) == "name")
+    return field(pair, "value").byte_range
+
+
 def body_of(syntax: Syntax, also_without: Iterable[Node] = ()) -> str:
     """Return the text for the engine. The meta is blanked, so lines and columns are the file's."""
     shebang = (node for node in syntax.root.children[:1] if node.type == "hash_bang_line")

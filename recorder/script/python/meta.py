@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from itertools import accumulate
 from typing import Any, NoReturn
 
 from flowtape._recorder.journal import events as ev
@@ -75,6 +76,18 @@ def split(text: str, path: str) -> tuple[dict[str, Any], str, ev.Position, tuple
         syntax.refuse("meta must be a dict", literals[0], in_meta=True)
     _check_main(syntax)
     return meta, text, syntax.position(literals[0]), ()
+
+
+def name_span(text: str, path: str) -> tuple[int, int]:
+    """Return the bytes at which the value of a valid script's meta["name"] starts and ends."""
+    syntax = Syntax(text, path)
+    meta = next(filter(None, map(_meta_of, syntax.root.body)))
+    assert isinstance(meta, ast.Dict)
+    pairs = zip(filter(None, meta.keys), meta.values, strict=True)
+    node = [value for key, value in pairs if syntax.literal(key) == "name"][-1]
+    starts = [0, *accumulate(map(len, text.encode().splitlines(keepends=True)))]
+    end = starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0)
+    return starts[node.lineno - 1] + node.col_offset, end
 
 
 def _meta_of(statement: ast.stmt) -> ast.expr | None:
