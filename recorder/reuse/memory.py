@@ -8,6 +8,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef
 from flowtape._recorder.reuse.rule import Memory, Name, NoResult, Record, Want, named
 from flowtape._recorder.reuse.writes import Write
+from flowtape._recorder.settings import DRY, EXEC
 
 
 def wants_in(commands: Iterable[object]) -> Iterator[Want]:
@@ -129,6 +130,9 @@ def _outcome(call: Call, before: Record | NoResult | None) -> Record | NoResult:
     origin = call.origin or call
     # Claude Code lets a model answer in the person's place, and that is no approval.
     if call.asks_a_person and not (origin.order or any(each.dry for each in origin.tries)):
+        return NoResult.UNSTARTED
+    # Nor is a model's account of a command that command's result.
+    if call.is_command and not any(each.started.backend in (EXEC, DRY) for each in origin.tries):
         return NoResult.UNSTARTED
     return Record(
         call.made.key,

@@ -108,6 +108,8 @@ def test_nothing_runs_on_dry(cli, monkeypatch):
     assert done.result == [passed, passed | {"changes": []}]
     assert flowtape.estimate("flow.js", backend="claude", allow_exec="*").calls == 2
     assert not (cli.project / "made").exists()
+    flowtape.resume(done, backend=lambda task: "", allow_exec="touch *")
+    assert (cli.project / "made").exists()
     monkeypatch.setattr(caps, "MOST_COMMANDS", 5)
     assert flowtape.run(cli.script(f"for (;;) {ex('true')}"), backend="dry").status == "paused"
 
@@ -214,5 +216,5 @@ def test_check_finds_a_command_that_cannot_work_in_both_languages(cli):
     )
     cli.write("flow.py", head + "".join(f"    await {each}\n" for each in python))
     for script, first in ((cli.script(";\n".join(calls)), 2), ("flow.py", 4)):
-        found = [(each.line - first, each.code) for each in flowtape.check(script).diagnostics]
+        found = [(each.line - first, each.code) for each in flowtape.check(script).findings]
         assert found == [(line, "invalid-command") for line in (0, 1, 3)]
