@@ -1,58 +1,10 @@
-"""The bundled workflows: whole through the CLI, and branch by branch in the real script host."""
+"""The bundled workflows that review and research, branch by branch in the real script host."""
 
-import asyncio
 import json
-from fnmatch import fnmatch
 
 import pytest
 
-import flowtape
-from flowtape._recorder.context import Context
-from flowtape._recorder.journal import events as ev
-from flowtape._recorder.schemas import Schema
-from flowtape._recorder.script import protocol
-from flowtape._recorder.script.host import Host
-from flowtape._recorder.settings import Settings
-from flowtape.operations.lookup import find_script
-
-FAILS, THROWS = "the call gives null", "the call throws"
-BLOCKED = {"finished": False, "obstacle": "git was denied"}
-
-
-class Played:
-    """One run. The first pattern that fits a call's label gives its answer."""
-
-    def __init__(self, name, args, answers):
-        self.calls, self._answers, self._schemas = {}, answers, {}
-        ending = asyncio.run(self._play(find_script(Context.current(), name), args))
-        self.error = ending.error.message if isinstance(ending, ev.Threw) else None
-        self.result = None if self.error else ending.value
-
-    async def _play(self, script, args):
-        inputs = [protocol.Start(delivery=ev.START, args=args)]
-        async with Host(script, Settings()) as host:
-            while not isinstance((outputs := await host.step(inputs))[-1], ev.Returned | ev.Threw):
-                self._schemas |= {o.id: o.schema for o in outputs if type(o) is ev.SchemaStored}
-                inputs = [self._answer(o) for o in outputs if type(o) is ev.CallMade]
-        return outputs[-1]
-
-    def _answer(self, call):
-        self.calls[call.label] = call
-        answer = next(value for key, value in self._answers.items() if fnmatch(call.label, key))
-        result = protocol.Result(delivery=call.call, call=call.call, value=None)
-        if answer in (FAILS, THROWS):
-            result.error, result.throws = answer, answer == THROWS
-        else:
-            schema = Schema(self._schemas[call.options["schema"]])
-            result.value = schema.accept({"finished": True, "obstacle": "", **answer})
-        return result
-
-    @property
-    def failed(self):
-        return [failure["call"] for failure in self.result["failures"]]
-
-    def titles(self, *lists):
-        return [[each["title"] for each in self.result[name]] for name in lists]
+from tests.support.played import BLOCKED, FAILS, THROWS, Played, vote
 
 
 def finding(title, severity="high"):
@@ -82,53 +34,8 @@ def issues(*priorities):
     return {"issues": [dict(title=each, priority=each, **place) for each in priorities]}
 
 
-def vote(verdict):
-    return {"verdict": verdict, "evidence": "a.py:1"}
-
-
 SCOPE = {"mergeBase": "abc1234", "files": ["a.py"], "intent": "Add a"}
 OUTCOMES = ("confirmed", "unverified", "refuted")
-
-
-@pytest.mark.parametrize(
-    ("name", "args"),
-    [
-        ("review-branch", ()),
-        ("bughunt", ()),
-        ("review-loop", ()),
-        ("deep-research", ("--args", "Why is the sky blue?")),
-    ],
-)
-def test_each_runs_dry_and_is_incomplete_when_every_agent_fails(cli, name, args):
-    dry = cli("run", name, *args, "--backend", "dry", "--json").json
-    failing = ("--backend", "command", "--command", "false")
-    failed = cli("run", name, *args, *failing, "--json", exit=3).json
-
-    assert dry["result"]["failures"] == []
-    assert dry["calls"]["total"] > 5
-    assert failed["result"]["verdict"] == "incomplete"
-    assert len(failed["result"]["failures"]) == failed["calls"]["total"] > 0
-
-
-@pytest.mark.parametrize(
-    ("name", "args", "problem"),
-    [
-        ("review-branch", "please review my work", "is not a branch"),
-        ("review-branch", {"base": "--output=x"}, "is not a branch"),
-        ("review-branch", {"dimensions": "security"}, "dimensions"),
-        ("review-branch", {"skeptics": 2}, 'no argument "skeptics"'),
-        ("bughunt", ["src"], 'The args are ["src"]'),
-        ("bughunt", {"maxRounds": 1000}, "maxRounds is out of range"),
-        ("deep-research", None, "There is no question"),
-        ("deep-research", {"question": "Why?", "breadth": "3"}, "breadth is out of range"),
-        ("review-loop", {"fixer": "openai"}, "not a backend with tools"),
-        ("review-loop", {"threshold": "P0"}, "threshold"),
-    ],
-)
-def test_bad_args_are_refused_with_the_usage_before_any_call(name, args, problem):
-    run = Played(name, args, {})
-    assert problem in run.error
-    assert f"{name} takes" in run.error
 
 
 def test_review_branch_needs_a_majority_of_the_sceptics_that_it_asked():
@@ -170,15 +77,6 @@ def test_review_branch_is_clean_only_if_every_reviewer_did_its_job(answers, verd
     assert (run.result["verdict"], run.failed) == (verdict, failed)
 
 
-@pytest.mark.parametrize("name", ["review-branch", "bughunt", "deep-research", "review-loop"])
-def test_a_backend_without_tools_is_refused_before_any_request(cli, api, name):
-    with pytest.raises(flowtape.InputError, match="needs agents with tools"):
-        flowtape.run(name, "main")
-    child = flowtape.run(cli.script(f"return workflow('{name}', 'main')"))
-    assert (child.status, "needs agents with tools" in child.error) == ("failed", True)
-    assert not api.requests
-
-
 def test_bughunt_stops_when_rounds_bring_only_repeats_and_refuted_bugs():
     run = Played(
         "bughunt",
@@ -211,6 +109,12 @@ def test_bughunt_stops_when_rounds_bring_only_repeats_and_refuted_bugs():
 def test_bughunt_counts_no_round_as_quiet_in_which_a_hunter_failed(second, ending):
     result = Played("bughunt", None, {"hunter 2 *": second, "hunter *": {"bugs": []}}).result
     assert (result["verdict"], result["stopped"], result["rounds"]) == ending
+
+
+def test_bughunt_lite_is_one_round():
+    run = Played("bughunt-lite", "src/", {"hunter *": {"bugs": []}})
+    assert (run.result["verdict"], len(run.calls)) == ("clean", 3)
+    assert "src/" in run.calls["hunter 3 in round 1"].prompt
 
 
 def test_deep_research_writes_only_from_claims_that_held_at_their_source():
@@ -288,3 +192,68 @@ def test_review_loop_mends_a_file_and_replays(cli):
     assert result["history"][0]["action"] == "fixed"
     assert (cli.project / "a.py").read_text() == "mended\n"
     assert cli("replay", "last").json == result
+
+
+RIVALS = [{"cause": cause, "mechanism": "m", "prediction": "p"} for cause in ("cache", "clock")]
+
+
+@pytest.mark.parametrize(
+    ("answers", "verdict", "causes"),
+    [
+        ({}, "cause found", [["clock"], [], ["cache"]]),
+        ({"sceptic [12] *2": vote("unsure")}, "inconclusive", [[], ["clock"], ["cache"]]),
+        ({"sceptic [12] *1": FAILS}, "incomplete", [["clock"], ["cache"], []]),
+        ({"gather ?": {"facts": []}}, "inconclusive", [[], [], []]),
+        ({"explai?": THROWS}, "incomplete", [[], [], []]),
+    ],
+)
+def test_investigate_names_only_a_cause_that_its_sceptics_confirmed(answers, verdict, causes):
+    usual = {
+        "gather *": {"facts": [{"fact": "It began on Monday", "source": "log"}]},
+        "explain": {"explanations": RIVALS},
+        "* explanation 1": vote("refuted"),
+        "* explanation 2": vote("confirmed"),
+        "report": {"report": "The report"},
+    }
+    run = Played("investigate", "It is slow", answers | usual)
+
+    assert run.result["verdict"] == verdict
+    assert [[each["cause"] for each in run.result[name]] for name in OUTCOMES] == causes
+    if verdict == "cause found":
+        assert run.result["report"] == "The report"
+        assert "CONFIRMED: clock" in run.calls["report"].prompt
+        assert "It began on Monday" in run.calls["sceptic 1 on explanation 1"].prompt
+
+
+def scores(**given):
+    return {
+        name: {"score": n, "strength": "s", "flaw": f"flaw {name}"} for name, n in given.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("answers", "verdict", "ranking"),
+    [
+        ({}, "planned", [("B", 7), ("A", 6)]),
+        ({"judge [3]": FAILS}, "incomplete", [("A", 8), ("B", 6)]),
+        ({"judge [23]": FAILS}, "incomplete", None),
+        ({"draft [1]": THROWS, "judge ?": scores(B=4)}, "incomplete", [("B", 4)]),
+    ],
+)
+def test_plan_hunter_ranks_by_the_judges_who_answered_if_most_did(answers, verdict, ranking):
+    usual = {
+        "draft *": lambda label: {"plan": f"text of {label}"},
+        "judge 3": scores(A=2, B=9),
+        "judge *": scores(A=8, B=6),
+        "merge": {"plan": "The plan", "questions": []},
+    }
+    run = Played("plan-hunter", {"task": "Do", "priorities": ["speedy", "safe"]}, answers | usual)
+
+    assert (run.result["verdict"], run.result["plan"]) == (verdict, ranking and "The plan")
+    if ranking:
+        assert [(each["name"], each["score"]) for each in run.result["drafts"]] == ranking
+        assert f"Build on plan {ranking[0][0]}" in run.calls["merge"].prompt
+    if verdict == "planned":
+        second = run.calls["judge 2"].prompt
+        assert second.index("text of draft 2") < second.index("text of draft 1")
+        assert "speedy" not in second

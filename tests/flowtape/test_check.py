@@ -200,9 +200,8 @@ def test_python_is_checked_without_being_run(cli):
     assert not (cli.project / "ran").exists()
 
 
-def test_the_bundled_workflows_and_the_examples_have_no_finding(cli):
-    names = ("review-branch", "deep-research", "bughunt", "review-loop")
-    report = cli("check", *names, *(ROOT / "examples").glob("*.js"), "--json").json
+def test_the_examples_and_a_saved_name_have_no_finding(cli):
+    report = cli("check", "bughunt-lite", *(ROOT / "examples").glob("*.js"), "--json").json
     assert report == {"ok": True, "findings": [], "unreadable": []}
 
 

@@ -1,5 +1,7 @@
 import json
 
+from flowtape.operations.lookup import BUNDLED
+
 
 def save(folder, file, name, description):
     path = folder / ".claude" / "workflows" / file
@@ -16,6 +18,7 @@ def test_the_listing_says_which_file_a_name_runs_and_which_cannot_be_read(cli):
     broken = cli.write(".claude/workflows/broken.js", "return 1")
     cli.write(".claude/workflows/workflow.d.ts", "declare const args: any")
     cli("trust")
+    bundled = [path.stem for path in sorted(BUNDLED.glob("*.js"))]
 
     listing, printed = cli("workflows", "--json").json, cli("workflows")
 
@@ -23,16 +26,13 @@ def test_the_listing_says_which_file_a_name_runs_and_which_cannot_be_read(cli):
         ("bughunt", "project", None),
         ("bughunt", "user", ours),
         ("notes", "user", None),
-        ("bughunt", "bundled", ours),
-        ("deep-research", "bundled", None),
-        ("review-branch", "bundled", None),
-        ("review-loop", "bundled", None),
+        *((name, "bundled", ours if name == "bughunt" else None) for name in bundled),
     ]
     [problem] = listing["unreadable"]
     assert problem.startswith(f"{broken}:1:1: a workflow's first statement must be")
     rows = [line.split(maxsplit=2) for line in printed.stdout.splitlines()]
     assert rows[1:3] == [["bughunt", "project", "Ours"], ["notes", "user", r"Two lines \x1b[2J"]]
-    assert len(rows) == 6
+    assert len(rows) == 2 + len(bundled)
     assert f"shadowed: bughunt in {mine}, by {ours}" in printed.stderr
     assert f"unreadable: {problem}" in printed.stderr
     assert cli("run", "bughunt", "--backend", "dry").stdout == "Ours\n"
