@@ -62,3 +62,9 @@ def may_execute(words: list[str], settings: Settings) -> bool:
         if words[: len(allowed) - 1] == allowed[:-1] if is_open else words == allowed:
             return True
     return False
+
+
+def rule_for(command: str) -> str:
+    """Return the rule that allows this command and no other."""
+    is_literal = command.isprintable() and command.split()[-1] != "*"
+    return command if is_literal else shlex.join(shlex.split(command))

@@ -15,7 +15,7 @@ from flowtape._recorder.engine.live_call import LiveCall
 from flowtape._recorder.engine.validation import valid_error
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Run
-from flowtape._recorder.permissions import NOT_ALLOWED, may_execute
+from flowtape._recorder.permissions import NOT_ALLOWED, may_execute, rule_for
 from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.reuse.compare import Disk
 from flowtape._recorder.reuse.undo import edits_on_disk
@@ -46,7 +46,7 @@ class LiveCommand(LiveCall):
         launch, words = self._context.launch, shlex.split(self._call.prompt)
         if may_execute(words, launch.settings):
             return
-        rule = redactor_for(launch.environment, launch.settings)(shlex.join(words))
+        rule = redactor_for(launch.environment, launch.settings)(rule_for(self._call.prompt))
         how = "The user can resume from a shell, and add" if launch.delegation else "Add"
         raise Paused(
             NOT_ALLOWED,

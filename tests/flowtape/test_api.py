@@ -204,7 +204,14 @@ def test_the_public_names_and_options_are_complete():
     assert all(getattr(flowtape, name) for name in flowtape.__all__)
     assert sorted(flowtape.__all__) == sorted(flowtape._HOME_OF)
     assert not submodules & set(flowtape.__all__)
-    assert set(Options.__annotations__) == {*SETTINGS, "otlp", "otlp_file", "expect", "detach"}
+    assert set(Options.__annotations__) == {
+        *SETTINGS,
+        "otlp",
+        "otlp_file",
+        "expect",
+        "detach",
+        "tags",
+    }
 
 
 def test_the_docs_examples_work_and_the_regression_test_catches_an_edit(cli):

@@ -8,7 +8,7 @@ import pytest
 
 import flowtape
 from flowtape._recorder.engine import caps
-from flowtape._recorder.permissions import may_execute
+from flowtape._recorder.permissions import may_execute, rule_for
 from flowtape._recorder.settings import Settings
 from tests.support.agents import eventually, running
 from tests.support.file_agents import Project
@@ -52,6 +52,9 @@ def states(project):
 )
 def test_a_rule_matches_word_by_word(rule, command, allowed):
     assert may_execute(shlex.split(command), Settings(allow_exec=(rule,))) is allowed
+    named = Settings(allow_exec=(rule_for(command),))
+    assert may_execute(shlex.split(command), named)
+    assert not may_execute([*shlex.split(command), "more"], named)
 
 
 def test_a_failing_command_is_a_result_that_is_free_and_replays(cli):
@@ -114,19 +117,20 @@ def test_nothing_runs_on_dry(cli, monkeypatch):
     assert flowtape.run(cli.script(f"for (;;) {ex('true')}"), backend="dry").status == "paused"
 
 
-def test_programs_that_end_badly(cli):
-    cli.write("pytest", "#!/bin/sh\n").chmod(0o755)
+def test_programs_that_end_badly(cli, monkeypatch):
+    cli.write("no-such-program", "#!/bin/sh\n").chmod(0o755)
+    monkeypatch.setenv("PATH", ".:/usr/bin:/bin")
     done = run(
         cli,
         sh("kill -SEGV $$"),
         *map(ex, ["no-such-program", "", "echo 'open", "echo \0"]),
         sh("echo $$ > slow; exec sleep 60", timeoutMs=200),
-        sh("sleep 60 & echo $!"),
+        sh("sleep 60 & echo $!; setsid sleep 60 > /dev/null 2>&1 & echo $!; sleep 0.05"),
     )
     crashed, *failed, left = done.result
     assert (crashed["exitCode"], "signal 11" in crashed["output"]) == (139, True)
     assert (done.status, failed) == ("degraded", [None] * 5)
-    pids = [int(left["output"]), int((cli.project / "slow").read_text())]
+    pids = [*map(int, left["output"].split()), int((cli.project / "slow").read_text())]
     eventually(lambda: not any(map(running, pids)))
 
 

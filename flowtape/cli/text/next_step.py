@@ -11,7 +11,7 @@ from flowtape._recorder.engine.caps import UNMETERED, UNPRICED, Caps
 from flowtape._recorder.journal.model import Attempt, Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Summary
-from flowtape._recorder.permissions import MODES, NOT_ALLOWED, Mode, may_execute
+from flowtape._recorder.permissions import MODES, NOT_ALLOWED, Mode, may_execute, rule_for
 from flowtape._recorder.redaction import HIDDEN
 from flowtape._recorder.script.options import malformed_command
 from flowtape._recorder.text import shell_word
@@ -127,8 +127,8 @@ def _allowing(attempt: Attempt) -> list[str]:
     """The flag takes the place of the run's rules, so those are given again."""
     settings = attempt.started.settings
     calls = (call for call in attempt.calls if call.is_command and not call.answer)
-    commands = (shlex.split(call.prompt) for call in calls if not malformed_command(call.prompt))
-    refused = (shlex.join(words) for words in commands if not may_execute(words, settings))
+    commands = (call.prompt for call in calls if not malformed_command(call.prompt))
+    refused = (rule_for(each) for each in commands if not may_execute(shlex.split(each), settings))
     rules = dict.fromkeys([*settings.allow_exec, *islice(refused, 10)])
     return [word for rule in rules for word in ("--allow-exec", rule)]
 

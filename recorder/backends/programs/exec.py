@@ -52,6 +52,7 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
                 alive=reporter.alive,
                 kill_marker=task.kill_marker,
                 with_stderr=True,
+                forks_at_once=True,
             )
         except BackendError as error:
             # Other commands may work, so this is no reason to pause the run.

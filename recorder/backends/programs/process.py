@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -115,13 +116,17 @@ class Launcher:
         alive: Callable[[], None],
         kill_marker: str | None = None,
         with_stderr: bool = False,
+        forks_at_once: bool = False,
     ) -> Exit:
         """Run a program to its end. If `output` raises, the program is ended as on cancellation.
 
         `with_stderr` gives `output` both streams, in the order in which they were written.
+        `forks_at_once` marks the program before it starts, which is slower. Otherwise a daemon
+        that it starts in its first millisecond can be missed.
         """
         mark = next(self._unused_marks)
-        process = self._start(command, cwd, environment, with_stderr)
+        early_mark = mark if forks_at_once else None
+        process = self._start(command, cwd, environment, with_stderr, early_mark)
         control.pid = process.pid
         system.mark_process(process.pid, mark)
         self._tell_watchdog(process.pid, kill_marker or "")
@@ -144,7 +149,12 @@ class Launcher:
             await asyncio.to_thread(ending.communicate)
 
     def _start(
-        self, command: Sequence[str], cwd: str, environment: Mapping[str, str], with_stderr: bool
+        self,
+        command: Sequence[str],
+        cwd: str,
+        environment: Mapping[str, str],
+        with_stderr: bool,
+        mark: int | None,
     ) -> subprocess.Popen[bytes]:
         try:
             if not self._watchdog:
@@ -161,7 +171,7 @@ class Launcher:
                     env=environment,
                     # With no terminal, nothing in it can wait for a password.
                     start_new_session=True,
-                    preexec_fn=in_child,
+                    preexec_fn=partial(_mark_self, mark, in_child) if mark else in_child,
                 )
         except OSError as error:
             raise BackendError("setup", f"cannot start {command[0]}: {error}") from None
@@ -172,6 +182,12 @@ class Launcher:
         if self._watchdog and self._watchdog.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._watchdog.stdin.write(f"{pid} {os.fsencode(kill_marker).hex()}\n".encode())
+
+
+def _mark_self(mark: int, then: Callable[[], None] | None) -> None:
+    system.mark_process(os.getpid(), mark)
+    if then:
+        then()
 
 
 def _start_watchdog(marks: range) -> subprocess.Popen[bytes]:
