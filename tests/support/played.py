@@ -3,19 +3,25 @@
 import asyncio
 import itertools
 from fnmatch import fnmatch
+from functools import cache
 
 from msgspec import UNSET
 
-from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.schemas import Schema
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.host import Host
+from flowtape._recorder.script.source import read_script
 from flowtape._recorder.settings import Settings
-from flowtape.operations.lookup import find_script
+from flowtape.operations.lookup import BUNDLED
 
 FAILS, THROWS = "the call gives null", "the call throws"
 BLOCKED = {"finished": False, "obstacle": "git was denied"}
+
+
+@cache
+def _bundled(name):
+    return read_script(BUNDLED / f"{name}.js")
 
 
 class Played:
@@ -29,7 +35,7 @@ class Played:
         self._deliveries = itertools.count(1)
         args = UNSET if args is None else args
         start = protocol.Start(delivery=ev.START, args=args, budget=budget)
-        ending = asyncio.run(self._play(find_script(Context.current(), name), [start]))
+        ending = asyncio.run(self._play(_bundled(name), [start]))
         self.error = ending.error.message if isinstance(ending, ev.Threw) else None
         self.result = None if self.error else ending.value
 
@@ -44,8 +50,7 @@ class Played:
                 inputs += [self._answer(o) for o in outputs if type(o) is ev.CallMade]
 
     def _load(self, asked):
-        script = find_script(Context.current(), asked.name)
-        return protocol.load(script, asked.child, next(self._deliveries))
+        return protocol.load(_bundled(asked.name), asked.child, next(self._deliveries))
 
     def _answer(self, call):
         assert call.label not in self.calls
