@@ -47,12 +47,12 @@ declare namespace Workflow {
     inputs?: readonly string[]
     /** The agent may only read, whatever the run allows. Claude Code ignores it. */
     readOnly?: boolean
+    /** With `backend: 'exec'`, adds `changes` to the result. */
+    changes?: boolean
   }
 
-  interface ExecOptions extends Pick<AgentOptions, 'label' | 'phase' | 'isolation' | 'timeoutMs' | 'stallMs' | 'inputs'> {
+  interface ExecOptions extends Pick<AgentOptions, 'label' | 'phase' | 'isolation' | 'timeoutMs' | 'stallMs' | 'inputs' | 'changes'> {
     backend: 'exec'
-    /** Adds `changes` to the result. */
-    changes?: boolean
   }
 
   interface ExecResult {
