@@ -18,9 +18,14 @@ const sum = (items, of) => items.reduce((total, item) => total + of(item), 0)
 const tokensOf = usage => usage.input_tokens + usage.output_tokens
 const dollars = amount => `$${(amount > 0 && amount < 1 ? fractions : cents)(amount)}`
 
+// Within a run, milliseconds tell calls apart.
 function duration(time) {
   const seconds = Math.max(0, time) / SECOND
-  if (seconds < 0.9995) return `${+(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)}ms`
+  return seconds < 0.9995 ? `${+(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)}ms` : runTime(time)
+}
+
+function runTime(time) {
+  const seconds = Math.max(0, time) / SECOND
   if (seconds < 59.95) return `${tenths(seconds)}s`
   const rounded = Math.round(seconds), minutes = Math.floor(rounded / 60)
   const two = number => String(number).padStart(2, '0')

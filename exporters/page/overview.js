@@ -63,7 +63,7 @@ function figures() {
   const toWaste = run.waste.length > 0
     && element('dd.more', button('button.link', () => byId('waste').scrollIntoView({ block: 'center' }), 'Where to save'))
   return [
-    ['Time', duration(attempt.ended_at - attempt.started_at), `up to ${count(mostAtOnce(), 'call')} at once`],
+    ['Time', runTime(attempt.ended_at - attempt.started_at), `up to ${count(mostAtOnce(), 'call')} at once`],
     ['Calls', whole(calls.length), [...notable.map(state => `${whole(tally(state))} ${state}`),
       ...(retried ? [`${whole(retried)} retried`] : [])].join(' · ') || 'none failed'],
     ['Tokens', dry ? '–' : tokens(usage), dry ? 'dry run' : `${compact(usage.input_tokens)} in · ${compact(usage.output_tokens)} out`],

@@ -19,7 +19,7 @@ function figuresOfBoth({ diff: { old, new: latest }, totals }, ids) {
     row('Status', side => [statusPill(side.status), side.error && textBlock(side.error)]),
     row('Answered by', side => side.answered_by.map(each => [each.backend, each.model].join(' ').trim()).join(', ') || 'nothing'),
     row('Calls', side => whole(side.calls), change(old.calls, latest.calls, whole)),
-    row('Time', side => duration(side.seconds * SECOND), change(old.seconds * SECOND, latest.seconds * SECOND, duration)),
+    row('Time', side => runTime(side.seconds * SECOND), change(old.seconds * SECOND, latest.seconds * SECOND, runTime)),
     row('Tokens', (_, at) => tokens(totals[at]), change(...totals.map(total => (total.complete ? tokensOf(total) : null)), whole)),
     row('Cost', (_, at) => cost(totals[at]), costChange(...totals)))
 }

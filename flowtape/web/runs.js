@@ -37,7 +37,7 @@ function runRow(run) {
     [link('a.run', pageOf(run.id), brief(run.name || run.id)), element('div.about', id, marks, tags)],
     having(statusPill(run.status), { title: run.error ?? '' }),
     moment(run.started_at),
-    duration(run.seconds * SECOND),
+    runTime(run.seconds * SECOND),
     [whole(run.calls), run.failed > 0 && element('div.lost', `${whole(run.failed)} failed`)],
     run.usage ? tokens(run.usage) : '-',
     run.usage ? cost(run.usage) : '-',

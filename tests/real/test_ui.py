@@ -69,8 +69,9 @@ def test_the_figures_are_those_of_ls_and_usage(cli, visit, expect):
     store_run(
         cli.store, "wf_unpriced", at=now() - 9 * DAY, name="c", usage=ev.Usage(input_tokens=5)
     )
+    store_run(cli.store, "wf_instant", 0, at=now() - 10 * DAY, name="c")
     page = visit()
-    expect(page.locator("#runs tbody tr")).to_have_count(6)
+    expect(page.locator("#runs tbody tr")).to_have_count(7)
 
     cells = (
         "code",
