@@ -37,6 +37,8 @@ class Needle:
             raise InputError("Give a text to search for.")
         self._redact = redact
         self._folded = _fold(normalize("NFC", well_formed(text)))
+        is_plain = self._folded.isascii() and "?" not in self._folded
+        self._ascii_letters = self._folded.encode() if is_plain else None
         anchor = _anchor_of(self._folded)
         forms = {form for letter in anchor for form in _forms(letter)}
         self._table, longer = _case_table(set(anchor))
@@ -66,7 +68,7 @@ class Needle:
         """Return what is before the first match, the match, and what is after it."""
         for _ in range(MOST_LEVELS + 1):
             text = normalize("NFC", text)
-            if (start := _fold(text).find(self._folded)) >= 0:
+            if (start := self._find(text)) >= 0:
                 end = start + len(self._folded)
                 return text[:start], text[start:end], text[end:]
             text, escapes = _ESCAPES.subn(_unescaped, text) if "\\" in text else (text, 0)
@@ -84,15 +86,21 @@ class Needle:
         line = " ".join(f"{before[-BEFORE:]}{found}{after[:AFTER]}".split())
         return "…" * (len(before) > BEFORE) + line + "…" * (len(after) > AFTER)
 
+    def _find(self, text: str) -> int:
+        # One character that is not ASCII makes folding slow, and only two fold to ASCII.
+        if self._ascii_letters and "İ" not in text and "ı" not in text:
+            return text.encode("ascii", "replace").lower().find(self._ascii_letters)
+        return _fold(text).find(self._folded)
+
     def _in_one_case(self, json: bytes) -> bytes:
         if not self._has_case:
             return json
         return json.lower() if self._is_ascii else json.translate(self._table)
 
 
-def lines_with(part: bytes, text: bytes) -> Iterator[int]:
+def lines_with(part: bytes, text: bytes, end: int | None = None) -> Iterator[int]:
     """Yield where each line with this part starts. CPython searches twice as fast backwards."""
-    end = len(text)
+    end = len(text) if end is None else end
     while end >= 0 and (found := text.rfind(part, 0, end)) >= 0:
         end = text.rfind(b"\n", 0, found)
         yield end + 1

@@ -144,5 +144,4 @@ def _turn(source: Source, role: str, text: str) -> _Turn:
         with suppress(msgspec.DecodeError, RecursionError):
             fields = msgspec.json.decode(given).items()
             return _Turn(role, name, [(field, source.text(value)) for field, value in fields])
-    # The arrows after a file's line numbers would keep a key of several lines from being known.
-    return _Turn(role, "", [("", Text(source.redact(re.sub(r"(?m)^( *\d+)→", r"\1\t", text))))])
+    return _Turn(role, "", [("", Text(source.redact(text)))])

@@ -28,7 +28,7 @@ from flowtape._exporters.page.detail import call_data, matching_calls
 from flowtape._exporters.page.document import render, render_served
 from flowtape._exporters.page.overview import attempt_data, run_data, version_of
 from flowtape._exporters.page.source import Patch, Reports, Source, Why
-from flowtape._recorder.backends.programs.transcripts import read_transcript
+from flowtape._recorder.backends.programs.transcripts import read_transcript, without_arrows
 from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
@@ -148,8 +148,9 @@ def _reason(source: Source, decision: Decision) -> str:
 
 
 def _turns(recording: Recording, name: str) -> list[tuple[str, str]] | None:
-    transcript = read_transcript(recording.path, name)
-    return [(turn.role, turn.text) for turn in transcript.turns] if transcript else None
+    if not (transcript := read_transcript(recording.path, name)):
+        return None
+    return [(turn.role, without_arrows(turn.text)) for turn in transcript.turns]
 
 
 def _patch(context: Context, recording: Recording, call: Call) -> Patch:

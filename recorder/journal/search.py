@@ -4,7 +4,8 @@ So it checks no chain, and finds what a damaged journal still holds.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -18,6 +19,7 @@ Field = Literal["prompt", "result", "error", "tool"]
 
 BLOCK_BYTES = 1 << 20
 
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _decode = msgspec.json.Decoder(ev.Event).decode
 
 
@@ -36,30 +38,44 @@ def matches_in(journal: str, run_id: str, needle: Needle) -> list[Match]:
     # A tool call has two events, and a call's last error is that of its last try.
     found: dict[Match, None] = {}
     attempt = 0
-    for line in _likely_lines(journal, needle):
+    for line in _likely_lines(journal, needle.lines_in):
         try:
             event = _decode(line)
             if type(event) is ev.AttemptStarted:
                 attempt = event.number
+                continue
             for field, value in _searched(event):
                 if (excerpt := _excerpt(value, needle)) is not None:
                     call = getattr(event, "call", None)
                     found[Match(run_id, attempt, call, field, excerpt)] = None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except _UNREADABLE:
             continue
     return list(found)
 
 
+def transcripts_in(journal: str) -> dict[str, tuple[int, int]]:
+    """Return the name of each transcript, with the attempt and the call that last wrote to it."""
+    found, attempt = {}, 0
+    for line in _likely_lines(journal, lambda block: set(lines_with(b'"transcript"', block))):
+        with suppress(*_UNREADABLE):
+            event = _decode(line)
+            if type(event) is ev.AttemptStarted:
+                attempt = event.number
+            elif type(event) is ev.TryStarted and event.transcript:
+                found[event.transcript] = attempt, event.call
+    return found
+
+
 def _searched(event: ev.Event) -> Iterator[tuple[Field, Any]]:
-    if isinstance(event, ev.CallMade):
+    if type(event) is ev.CallMade:
         yield "prompt", event.prompt
-    elif isinstance(event, ev.ToolUsed):
-        yield "tool", f"{event.name}: {event.summary}" if event.summary else event.name
-    elif isinstance(event, ev.Answered | ev.Returned):
+    elif type(event) is ev.Answered or type(event) is ev.Returned:
         yield "result", event.value
-    elif isinstance(event, ev.TryFailed):
+    elif type(event) is ev.ToolUsed:
+        yield "tool", f"{event.name}: {event.summary}" if event.summary else event.name
+    elif type(event) is ev.TryFailed:
         yield "error", event.output
-    elif isinstance(event, ev.Logged) and event.swallowed:
+    elif type(event) is ev.Logged and event.swallowed:
         yield "error", event.text
     if error := getattr(event, "error", None):
         yield "error", error.message if isinstance(error, ev.Failure) else None
@@ -75,7 +91,7 @@ def _excerpt(value: Any, needle: Needle) -> str | None:
     return needle.excerpt(msgspec.json.format(compact, indent=0)) or needle.excerpt(compact)
 
 
-def _likely_lines(journal: str, needle: Needle) -> Iterator[bytes]:
+def _likely_lines(journal: str, lines_in: Callable[[bytes], set[int]]) -> Iterator[bytes]:
     """Yield the lines that may match, and those before them that may start an attempt."""
     # A file object would take longer to make than a journal of the usual size takes to read.
     fd = os.open(journal, os.O_RDONLY | os.O_NONBLOCK)
@@ -88,8 +104,9 @@ def _likely_lines(journal: str, needle: Needle) -> Iterator[bytes]:
             if left:
                 block, _, rest = block.rpartition(b"\n")
                 rest = rest if len(rest) <= LINE_BYTES else b""
-            if (starts := needle.lines_in(block)) or left:
-                for start in sorted(starts.union(lines_with(b'"attempt"', block))):
+            if (starts := lines_in(block)) or left:
+                attempts = lines_with(b'"attempt"', block, None if left else max(starts))
+                for start in sorted(starts.union(attempts)):
                     yield block[start : block.find(b"\n", start) + 1 or None]
     finally:
         os.close(fd)

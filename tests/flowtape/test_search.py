@@ -7,9 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flowtape
+from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import search
 from flowtape._recorder.needle import Needle
+from flowtape.cli.commands import search as command
+from flowtape.operations.runs import Filter
+from flowtape.operations.search import search as search_runs
 from tests.support.journals import EPOCH, Journal
 
 
@@ -125,3 +129,45 @@ def test_the_command_prints_safe_lines_and_exits_1_without_a_match(cli):
     place = {"run_id": "wf_hand", "attempt": 1, "call": 1, "field": "prompt"}
     assert cli("search", "zebra", "--json").json == [place | {"excerpt": "A zebra\x1b[2J"}]
     assert cli("search", "zebra", "--json", "--status", "failed", exit=1).json == []
+
+
+@pytest.mark.parametrize("own", ["transcripts/a.jsonl", "agent-imported.jsonl"])
+def test_tools_whole_inputs_and_outputs_are_found_in_transcripts(cli, own):
+    journal = Journal()
+    for name in (own, "../outside.jsonl", "transcripts/lost.jsonl"):
+        journal.answer(journal.call("busy", transcript=name))
+    folder = journal.end().save(cli)
+    blocks = [
+        {"type": "text", "text": "an okapi"},
+        {"type": "tool_use", "name": "Write", "input": {"content": "a Зебра"}},
+        {"type": "tool_result", "content": "Connection refused\nconnection refused"},
+        {"type": "tool_use", "name": "StructuredOutput", "input": {"seen": "okapi"}},
+    ]
+    lines = "".join(
+        json.dumps({"type": "user", "message": {"content": [b]}}) + "\n" for b in blocks
+    )
+    (folder / own).parent.mkdir(exist_ok=True)
+    for name in (own, "../outside.jsonl"):
+        (folder / name).write_text(lines * 2)
+    assert places("зебра") == places("connection refused") == [(1, 1, "tool")]
+    assert places("okapi") == places("tool_result") == []
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("children_fail", [False, True])
+def test_several_processes_find_the_same_in_the_same_order(cli, monkeypatch, children_fail):
+    for number in range(7):
+        save(cli, f"zebra {number}", run_id=f"wf_{number}")
+    monkeypatch.setattr(command, "RUNS_FOR_A_PROCESS", 2)
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    parent, searched_here = os.getpid(), []
+
+    def search_part(*arguments, among):
+        assert os.getpid() == parent or not children_fail
+        searched_here.extend(among)
+        return search_runs(*arguments, among=among)
+
+    monkeypatch.setattr(command, "search", search_part)
+    found = command._search_all(Context.current().store, Needle("zebra"), Filter(), pytest.fail)
+    assert list(found) == flowtape.search("zebra")
+    assert len(searched_here) == (7 if children_fail else 2)

@@ -1,15 +1,21 @@
+import os
 import sys
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import click
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.search import Match
+from flowtape._recorder.journal.store import Store
 from flowtape._recorder.needle import Needle
+from flowtape.cli.forked import map_forked
 from flowtape.cli.list_options import MOST_LISTED, list_options
 from flowtape.cli.text.terminal import inline, say, show, show_json, table
 from flowtape.operations.runs import Filter
 from flowtape.operations.search import search
+
+MOST_PROCESSES, RUNS_FOR_A_PROCESS = 4, 500
 
 
 @click.command("search")
@@ -26,8 +32,9 @@ def command(
       flowtape search 'connection refused' --since 7d
       flowtape search src/auth.py --here --json
     """
-    found = search(context.store, Needle(text), wanted, lambda problem: say(inline(problem)))
-    listed = list(islice(found, limit or (None if everything or as_json else MOST_LISTED)))
+    most = limit or (None if everything or as_json else MOST_LISTED)
+    found = (search if most else _search_all)(context.store, Needle(text), wanted, _warn)
+    listed = list(islice(found, most))
     if as_json:
         show_json(listed)
     elif listed:
@@ -37,6 +44,26 @@ def command(
     if not limit and next(found, None):
         say(f"These are the latest {MOST_LISTED}. --all lists the rest.")
     sys.exit(0 if listed else 1)
+
+
+def _warn(problem: str) -> None:
+    say(inline(problem))
+
+
+def _search_all(
+    store: Store, needle: Needle, wanted: Filter, unreadable: Callable[[str], object]
+) -> Iterator[Match]:
+    def search_part(among: list[str]) -> tuple[list[Match], list[str]]:
+        problems: list[str] = []
+        return list(search(store, needle, wanted, problems.append, among=among)), problems
+
+    ids = store.ids()
+    count = max(1, min(os.cpu_count() or 1, MOST_PROCESSES, len(ids) // RUNS_FOR_A_PROCESS))
+    parts = [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]
+    for matches, problems in map_forked(search_part, parts, tuple[list[Match], list[str]]):
+        for problem in problems:
+            unreadable(problem)
+        yield from matches
 
 
 def _lines(listed: list[Match]) -> str:

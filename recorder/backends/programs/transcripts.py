@@ -3,7 +3,8 @@
 A journal may be someone else's, so a transcript is opened only if it lies in the run's folder.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,15 +24,23 @@ class Transcript(Struct, frozen=True):
     turns: list[Turn]
 
 
-def read_transcript(folder: Path, name: str) -> Transcript | None:
-    """Return None for a file that is missing, or is not the run's own."""
+def read_transcript(
+    folder: Path, name: str, wanted: Callable[[str], object] | None = None
+) -> Transcript | None:
+    """Return None for a file that is missing, or is not the run's own. `wanted` chooses lines."""
     # A name can hold a null byte or lead into a loop of links.
     with suppress(OSError, ValueError, RuntimeError):
         path = (folder / name).resolve()
         if path.is_relative_to(folder.resolve()) and path.is_file():
             with path.open(encoding="utf-8-sig", errors="replace") as lines:
-                return Transcript(str(path), [turn for line in lines for turn in _turns(line)])
+                turns = [turn for line in filter(wanted, lines) for turn in _turns(line)]
+                return Transcript(str(path), turns)
     return None
+
+
+def without_arrows(output: str) -> str:
+    """The arrows after a file's line numbers would keep a key of several lines from being known."""
+    return re.sub(r"(?m)^( *\d+)→", r"\1\t", output)
 
 
 def _turns(line: str) -> Iterator[Turn]:
