@@ -4,7 +4,7 @@ Each run has series of its own, and no label is unbounded within one.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from operator import sub
 
@@ -25,6 +25,10 @@ from flowtape._recorder.redaction import redactor
 Labels = tuple[tuple[str, str | bool], ...]
 # A counter's total. For a histogram: its count, its sum, then each bucket's count.
 Values = list[int | float]
+# What was sent of a total under each choice of the optional labels. See `Series.choice`.
+Parts = dict[str, Values]
+
+_OPTIONAL = (semconv.USER, semconv.PROJECT)
 
 
 class Series(Struct):
@@ -35,8 +39,13 @@ class Series(Struct):
     @property
     def key(self) -> str:
         """It leaves out the user and project, so that asking for them sends no total twice."""
-        kept = (label for label in self.labels if label[0] not in (semconv.USER, semconv.PROJECT))
+        kept = (label for label in self.labels if label[0] not in _OPTIONAL)
         return " ".join([self.instrument.name, *(f"{key}={each!r}" for key, each in kept)])
+
+    @property
+    def choice(self) -> str:
+        """The names of the optional labels that it has."""
+        return " ".join(name for name, _ in self.labels if name in _OPTIONAL)
 
 
 def totals_of(recording: Recording, options: SignalOptions) -> list[Series]:
@@ -61,7 +70,26 @@ def grown(totals: Iterable[Series], sent: Mapping[str, Values]) -> list[Series]:
 
 
 def increase(series: Series, sent: Mapping[str, Values]) -> Series:
-    before = sent.get(series.key) or [0] * len(series.values)
+    return _less(series, sent.get(series.key) or [0] * len(series.values))
+
+
+def own_part(series: Series, parts: Parts) -> Series:
+    """Leave out what a server has under other labels, since a query adds the series up."""
+    for choice, values in parts.items():
+        if choice != series.choice:
+            series = _less(series, values)
+    return series
+
+
+def other_parts(series: Series, parts: Parts) -> Iterator[Series]:
+    """Yield what `own_part` leaves out, unless it has a label that is no longer asked for."""
+    for choice, values in parts.items():
+        if (names := set(choice.split())) < set(series.choice.split()):
+            kept = (each for each in series.labels if each[0] in names or each[0] not in _OPTIONAL)
+            yield Series(series.instrument, tuple(kept), values)
+
+
+def _less(series: Series, before: Values) -> Series:
     values = [max(round(value, 10), 0) for value in map(sub, series.values, before)]
     return Series(series.instrument, series.labels, values)
 

@@ -89,7 +89,10 @@ class MetricsEndpoint(_Remote):
             # Prometheus refuses a second value for the same millisecond.
             end = max(run.latest.last_at, before.at + SECOND // 1000)
             start = before.at if options.delta and before.at else run.own_attempts[0].started.at
-            points = [metrics.increase(s, before.totals) for s in news] if options.delta else news
+            if options.delta:
+                points = [metrics.increase(series, before.totals) for series in news]
+            elif not (points := _cumulative(news, reported, force)):
+                return
             resource = self._resource(recording)
             body = encode_protobuf.encode_metrics(
                 points, resource, (start, end), delta=options.delta, as_json=self._as_json
@@ -98,8 +101,8 @@ class MetricsEndpoint(_Remote):
             # Unlike an increase, a total can be sent again, so a rejected one stays missing.
             done = answer and self._count(answer, len(points), outcome)
             if done and (options.delta or not outcome.rejected):
-                ahead = metrics.grown(news, reported.totals)
-                reported.totals |= {series.key: series.values for series in ahead}
+                for series in metrics.grown(news, reported.totals):
+                    reported.add(series)
                 reported.at = max(reported.at, end)
                 reported.save(path)
 
@@ -112,3 +115,14 @@ class MetricsEndpoint(_Remote):
                 raise
         outcome.skipped = True
         return None
+
+
+def _cumulative(
+    totals: list[metrics.Series], reported: Reported, force: bool
+) -> list[metrics.Series]:
+    points = []
+    for series in totals:
+        parts = reported.parts_of(series)
+        points.append(metrics.own_part(series, parts))
+        points += metrics.other_parts(series, parts) if force else ()
+    return [point for point in points if point.values[0]]

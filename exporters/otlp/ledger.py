@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from flowtape._exporters.otel.config import OtlpEndpoint
 from flowtape._exporters.otel.ids import SPAN_ID_BYTES
-from flowtape._exporters.otel.metrics import Values
+from flowtape._exporters.otel.metrics import Parts, Series, Values, own_part
 from flowtape._exporters.otlp.errors import Undelivered
 from flowtape._recorder.journal import files
 
@@ -86,6 +86,18 @@ class Reported(Struct):
 
     at: int = 0
     totals: dict[str, Values] = {}
+    # Only of totals of which something was sent with a user or a project.
+    parts: dict[str, Parts] = {}
+
+    def parts_of(self, series: Series) -> Parts:
+        key = series.key
+        return self.parts.get(key) or ({"": self.totals[key]} if key in self.totals else {})
+
+    def add(self, series: Series) -> None:
+        if series.choice or series.key in self.parts:
+            parts = self.parts_of(series)
+            self.parts[series.key] = parts | {series.choice: own_part(series, parts).values}
+        self.totals[series.key] = series.values
 
     @classmethod
     def load(cls, path: Path) -> "Reported":

@@ -34,7 +34,23 @@ def test_tags_are_always_sent_and_user_and_project_only_on_request(cli, run, flo
     flowtape("export", "last", "--otlp", receiver.url, "--force", **ASKED)
     whose = {"user.name": "ada-lovelace", "workflow.project": "project"}
     ada = [span for span in receiver.spans if whose.items() <= span.attributes.items()]
-    assert total(ada) == receiver.counted(**whose) == first
+    assert total(ada) == first
+    assert receiver.counted() == both and "lovelace" not in repr(receiver.taken["metrics"])
+
+
+def test_turning_the_names_on_and_off_counts_nothing_twice(cli, flowtape, receiver, monkeypatch):
+    monkeypatch.setenv("FLOWTAPE_USER", "ada-lovelace")
+    store_run(cli.store, "wf_a", 4)
+    journal = cli.store / "runs/wf_a/journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    for calls, asked in enumerate([{}, ASKED, {}, ASKED], 1):
+        # As the run was after that many calls.
+        journal.write_text("".join(lines[: 3 + 4 * calls]))
+        for force in ([], ["--force"]):
+            known = len(receiver.taken["metrics"])
+            flowtape("export", "wf_a", "--otlp", receiver.url, *force, **asked)
+            assert receiver.counted() == 1000 * calls
+            assert asked or "lovelace" not in repr(receiver.taken["metrics"][known:])
 
 
 def test_two_users_of_one_run_never_share_a_series(run, flowtape, receiver, monkeypatch):
