@@ -59,11 +59,24 @@ _NOBODY = frozenset(
 _LONG_NAME = 6
 _MOST_ENCODINGS = 3
 
-_PATH_START = r"(?:(?<![\w.~-])|(?<=\\[nrt]))"
-ANY_HOME = (
-    rf"(?:{_PATH_START}(?:/mnt/[a-z]|/var|/usr|/export)?/(?:home|Users)/|[A-Za-z]:\\+Users\\+)"
-    r"([\w$-]+(?:[.@][\w-]+)*)"
+# A path also starts after an escape, a terminal's colour code or a compiler's flag.
+_PATH_START = (
+    r"(?:(?<![\w.~-])|(?<=\\[nrt])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=[\[;]\d{3}m)|(?<=\[[mK])"
+    r"|(?<=(?<![\w.-])-[A-Za-z]))"
 )
+_MOUNT = r"/mnt/[a-z]|/cygdrive/[a-z]|/[a-z]|/Volumes/[\w -]{1,40}(?:/Data)?|/var|/usr|/export"
+ANY_HOME = (
+    rf"(?:{_PATH_START}(?:{_MOUNT})?/(?:home|Users)/|[A-Za-z]:\\+Users\\+"
+    r"|\\wsl[$.\w]{1,10}\\+[\w.-]{1,40}\\+home\\+)"
+    # On Windows the folder is often a full name.
+    r"([\w$-]+(?:[.@][\w-]+)*(?:(?: [A-Z][\w-]*){1,2}(?=\\[^nrt]|/))?)"
+)
+_OTHER_HOMES = (
+    r"(?<![\w~])~[A-Za-z][\w.-]*(?=/)",
+    # Claude Code's folder for a project.
+    r"(?<![\w-])-(?:home|Users)-[A-Za-z0-9]+",
+)
+_GIT_AUTHOR = r"(?:(?<=Author: )|(?<=-[Bb]y: ))[^\n<\[]{1,80}(?= <)"
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[^\W\d_][\w-]*+\.)+[A-Za-z]{2,}\b")
 # Tools such as base64 and xxd break their output into lines.
 _BASE64 = re.compile(r"(?:(?:[\w+/-]{60,}+\r?\n)++[\w+/-]*+|[\w+/-]{6,}+)=*", re.ASCII)
@@ -89,9 +102,9 @@ class Scrubber:
             (kind, re.compile("|".join(patterns)), replacement)
             for kind, patterns, replacement in (
                 ("secrets", numbers, HIDDEN),
-                ("home_paths", [*_home_patterns(homes), ANY_HOME], HOME),
+                ("home_paths", [*_home_patterns(homes), ANY_HOME, *_OTHER_HOMES], HOME),
                 ("email_addresses", [_EMAIL.pattern], EMAIL),
-                ("user_names", list(_name_patterns(users)), USER),
+                ("user_names", [_GIT_AUTHOR, *_name_patterns(users)], USER),
             )
             if patterns
         ]
@@ -191,6 +204,10 @@ def _home_patterns(homes: Iterable[str]) -> Iterator[str]:
 
 
 def _name_patterns(users: Iterable[str]) -> Iterator[str]:
+    users = set(users)
+    for name in _spellings(each for each in users if 0 < len(each) <= 2):
+        # Too short to hide as a word, but here it is a login: in a shell's prompt, or in `ls -l`.
+        yield rf"(?<![\w.-]){re.escape(name)}(?:(?=@\w)| +{re.escape(name)}\b)"
     for name in _spellings(each for each in users if len(each) > 2 and each.lower() not in _NOBODY):
         # In a file's name, `ann.lee` may be `ann-lee`.
         pattern = r"(?i:" + r"[\W_]".join(map(re.escape, re.split(r"[ ._-]", name))) + ")"

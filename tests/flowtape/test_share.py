@@ -279,6 +279,25 @@ def test_an_encoding_hides_nothing(private, encode):
     assert re.fullmatch(r"""before ["\\]*(\[hidden]|\[user]|~)["\\\n]* after""", scrubbed)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\x1b[01;32m/home/qx/a\x1b[0m",
+        "cc -I/home/qx/include",
+        "/Volumes/Macintosh HD/Users/qx/a",
+        "/c/Users/qx/a",
+        r"\\wsl$\Ubuntu\home\qx\a",
+        r"C:\Users\Ann Qx\Desktop",
+        ".claude/projects/-home-qx-work/a",
+        "~qx/notes",
+        "Author: Ann Qx <ann@example.com>",
+        "jd@box:~$ ls -l\n-rw------- 1 jd jd 2 a",
+    ],
+)
+def test_a_home_or_a_short_login_as_programs_print_it(text):
+    assert not re.search("qx|jd", Scrubber([], [], ["jd"]).text(text).lower())
+
+
 def test_ordinary_text_stays_and_keys_stay_apart():
     scrubber = Scrubber(["12345678"], ["/root"], ["ann", "root", "Ann Lee"])
     plain = (
@@ -303,6 +322,18 @@ def test_ordinary_text_stays_and_keys_stay_apart():
         ("login --token ab12cd34 now", "ab12cd34"),
         ("The password is hunter22.", "hunter22"),
         ([{"db": {"password": "correct horse"}}], "correct horse"),
+        ("curl -s -u bob:swordfish https://x.example", "swordfish"),
+        ("mysql -u bob -P3306 -pswordfish db", "swordfish"),
+        ("machine h login bob password swordfish", "swordfish"),
+        ("<password>swordfish</password>", "swordfish"),
+        ("Server=a;Pwd=swordfish;", "swordfish"),
+        ("db:\r\n  password: swordfish\r\n  port: 1", "swordfish"),
+        ("Cookie: a=b; session=0123456789ab", "0123456789ab"),
+        ("PASSWORD=\x1b[1mswordfish\x1b[0m", "swordfish"),
+        (["login", "--password", "swordfish"], "swordfish"),
+        ([{"name": "API_TOKEN", "value": "swordfish"}], "swordfish"),
+        ({"credentials": {"user": "somebody", "github": "ab12cd34"}}, "ab12cd34"),
+        ({"password": {"type": "string", "description": "At least 8 letters"}}, None),
         ("token = get_token2(x); password: string; API_KEY=$OTHER; the token v2ab", None),
         ({"key": "finding-1", "max_tokens": 100000000, "password": "required"}, None),
     ],
