@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from flowtape._recorder import values
 from flowtape._recorder.context import Context
+from flowtape._recorder.engine.caps import Caps
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
@@ -21,7 +22,7 @@ from flowtape._recorder.journal.model import Status
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Totals, failed_calls
 from flowtape._recorder.script.source import SUFFIXES, read_script
-from flowtape._recorder.settings import DRY
+from flowtape._recorder.settings import DRY, Settings
 from flowtape.operations import drafts, lookup, start
 from flowtape.operations.dry_run import Counted
 from flowtape.operations.resume import ResumeOptions, resume
@@ -102,6 +103,22 @@ async def write(
     if not why and ended and ended.error:
         why = [ended.error.message]
     return replace(_of(recording), problems=why)
+
+
+def caps_left(context: Context, written: Written) -> dict[str, float]:
+    """Return what the writing has left of each cap that the user set. It can be less than 0."""
+    run = lookup.open_run(context, written.run_id).run
+    caps, settings, defaults = Caps(run), run.latest.started.settings, Settings()
+    spent = {
+        "max_cost": caps.spent.priced_usd,
+        "max_tokens": caps.spent.tokens,
+        "max_agents": caps.calls + sum(call.live for call in run.latest.calls),
+    }
+    return {
+        name: round(cap - used, 6)
+        for name, used in spent.items()
+        if (cap := getattr(settings, name)) not in (None, getattr(defaults, name))
+    }
 
 
 class _Writing:

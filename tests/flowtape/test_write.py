@@ -107,6 +107,25 @@ def test_a_cap_holds_for_all_rounds_together(api):
 
 
 @pytest.mark.parametrize(
+    ("cap", "value", "requests"),
+    [
+        ("max_tokens", 1000, 1),
+        ("max_agents", 2, 2),
+        ("max_tokens", 2000, 2),
+        ("max_cost", 0.0006, 2),
+    ],
+)
+def test_a_cap_covers_the_writing_and_the_run(cli, api, monkeypatch, cap, value, requests):
+    monkeypatch.setattr(
+        "flowtape.operations.drafts.script_in",
+        lambda _: f"{META}await agent('a'); await agent('b')",
+    )
+    cli.write("flowtape.toml", f"{cap} = {value}")
+    command("Do it", "--run", "-o", "a.js", "--model", "claude-haiku-4-5", exit=4)
+    assert len(api.requests) == requests and (cli.project / "a.js").exists()
+
+
+@pytest.mark.parametrize(
     ("arguments", "error"),
     [
         ((" ",), "empty"),

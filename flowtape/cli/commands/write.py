@@ -20,7 +20,7 @@ from flowtape.cli.text import figures, next_step
 from flowtape.cli.text.terminal import indented, one_line, quoted, say, show_json, show_value, table
 from flowtape.operations.signals import until_signalled
 from flowtape.operations.start import run
-from flowtape.operations.write import SIZES, Written, write
+from flowtape.operations.write import SIZES, Written, caps_left, write
 
 # In the suggested run. --command is left out, since it may hold a secret.
 _REPEATED = ("backend", "model", "args", "max_agents", "max_tokens", "max_cost")
@@ -45,7 +45,7 @@ def command(
 
     The script is checked and dry-run, and the model repairs it, for up to four rounds in all. The
     writing is a recorded run, in which the model can only read. Exits 1 if no script passed, 4 if
-    the writing paused, and with --run as `run` does.
+    the writing paused, and with --run as `run` does. A cap covers the writing and the run together.
 
     \b
       flowtape write 'Find dead code in src/, and verify each finding' --backend claude -o dead.js
@@ -70,17 +70,31 @@ def command(
         sys.exit(ending.exit_code(None, stopped_by[-1]))
     if not (written.ok and options["quiet"]):
         say(_summary(written))
+    is_paused = written.status == "paused" and not written.ok
     if will_run and written.path:
-        foreground.run_to_end(partial(run, context, Path(written.path)))
+        left = caps_left(context, written)
+        if not (used_up := [name for name in left if left[name] <= 0]):
+            if left and not options["quiet"]:
+                caps = " ".join(f"{_flag(name)} {cap:.12g}" for name, cap in left.items())
+                say(f"The run has what the writing left: {caps}")
+            settings = {**foreground.options.settings, **left}
+            foreground.options = replace(foreground.options, settings=settings)
+            foreground.run_to_end(partial(run, context, Path(written.path)))
+        say(f"The writing used up {_flag(used_up[0])}, so the script was not run.")
+        is_paused = True
     if options["as_json"]:
         show_json(written)
     elif written.script and output is None:
         show_value(written.script.removesuffix("\n"))
     if written.path and not options["quiet"]:
         given = (name for name in _REPEATED if options[name])
-        flags = [word for name in given for word in (f"--{name.replace('_', '-')}", options[name])]
+        flags = [word for name in given for word in (_flag(name), options[name])]
         say(f"next: {next_step.command('run', output or written.path, *flags)}   # once read")
-    sys.exit(0 if written.ok else ending.EXIT_CODES["paused"] if written.status == "paused" else 1)
+    sys.exit(ending.EXIT_CODES["paused"] if is_paused else 0 if written.ok else 1)
+
+
+def _flag(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
 
 
 @asynccontextmanager
