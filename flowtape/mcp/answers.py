@@ -12,6 +12,7 @@ from flowtape._recorder.journal.call_report import describe, is_live, state_of
 from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import FailedCall, Summary, Totals, summarise
+from flowtape._recorder.permissions import NOT_ALLOWED
 from flowtape.mcp.pages import Answer, clipped, rows_page, value_page
 from flowtape.mcp.policy import DELEGATED, HOW_TO_TRUST
 from flowtape.operations.runs import Damaged, Entry
@@ -149,6 +150,11 @@ def _next_step(summary: Summary, attempt: Attempt) -> str | None:
         return (
             "The run is unfinished, and only the user can lift this limit. Tell them. They can"
             f" change their flowtape.toml, or go on themselves with `flowtape resume {run}`."
+        )
+    if kind == NOT_ALLOWED:
+        return (
+            "Only the user can allow a command, with allow_exec in their own flowtape.toml. Tell"
+            " them which. Then `resume`."
         )
     if kind == "changed":
         return '`resume` with `changed`: "redo" pays for those calls again, "keep" does not.'

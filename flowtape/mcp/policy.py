@@ -47,6 +47,15 @@ def is_delegated(attempt: Attempt) -> bool:
     return attempt.made_here and any(each.code == DELEGATED for each in attempt.notices)
 
 
+def is_wary(context: Context) -> bool:
+    """Return whether the user has a server, and its runs do not go by `flowtape trust`."""
+    with suppress(InputError):
+        return (context.store.home / "mcp").is_dir() and not _section(context).get(
+            "trusted_projects"
+        )
+    return False
+
+
 class Policy:
     """The user's file is read for each attempt, so that a change to it holds at once."""
 
@@ -59,7 +68,7 @@ class Policy:
 
     def budget(self) -> Budget:
         """Unless `[mcp]` differs, a cap on one run covers all, or a new run would lift it."""
-        own, given = self._own(), self._section()
+        own, given = self._own(), _section(self._context)
         caps = {name: own.get(name) for name in Limits.__struct_fields__}
         chosen = {name: cap for name, cap in caps.items() if cap not in (None, NO_CAP)}
         chosen |= {name: given[name] for name in caps if name in given}
@@ -97,7 +106,7 @@ class Policy:
         return Delegation(settings=settings, notices=notices, budget=self.budget())
 
     def trusts_project(self) -> bool:
-        is_wanted = bool(self._section().get("trusted_projects"))
+        is_wanted = bool(_section(self._context).get("trusted_projects"))
         return is_wanted and trust_of(self._context, self._context.cwd).trusted
 
     def _own(self) -> Layer:
@@ -112,16 +121,17 @@ class Policy:
         self._project_limits |= _lower(self._project_limits, project)
         return project
 
-    def _section(self) -> dict[str, Any]:
-        given = config_files.from_user(self._context).get("mcp", {})
-        try:
-            checked = msgspec.convert(given, Section)
-        except msgspec.ValidationError as error:
-            raise InputError(
-                f"[mcp] in {self._context.user_config} will not do: {error}. It takes max_cost,"
-                " max_tokens and max_agents, each a finite number, and trusted_projects."
-            ) from None
-        return {name: getattr(checked, name) for name in given}
+
+def _section(context: Context) -> dict[str, Any]:
+    given = config_files.from_user(context).get("mcp", {})
+    try:
+        checked = msgspec.convert(given, Section)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"[mcp] in {context.user_config} will not do: {error}. It takes max_cost,"
+            " max_tokens and max_agents, each a finite number, and trusted_projects."
+        ) from None
+    return {name: getattr(checked, name) for name in given}
 
 
 def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:

@@ -73,8 +73,8 @@ Calls = list[int | str] | None
 
 
 class Tools:
-    def __init__(self, context: Context) -> None:
-        self._context, self._policy = context, Policy(context)
+    def __init__(self, context: Context, policy: Policy) -> None:
+        self._context, self._policy = context, policy
         self._attempts = Attempts(context, self._policy)
 
     def check(self, script: Script, page: Page = 1) -> CallToolResult:
@@ -218,10 +218,17 @@ class Tools:
 
 
 class Server(MCPServer):
-    def __init__(self, context: Context) -> None:
-        super().__init__("flowtape", version=VERSION, instructions=INSTRUCTIONS, log_level="ERROR")
+    def __init__(self, context: Context, policy: Policy) -> None:
+        super().__init__(
+            "flowtape",
+            version=VERSION,
+            instructions=INSTRUCTIONS,
+            log_level="ERROR",
+            # The tools never change, and a client that listened for that would load the SDK.
+            subscriptions=False,
+        )
         environment = {k: v for k, v in context.environment.items() if k not in SESSION_VARIABLES}
-        tools = Tools(replace(context, environment=environment))
+        tools = Tools(replace(context, environment=environment), policy)
         self._parameters: dict[str, list[str]] = {}
         for name, annotations in TOOLS.items():
             self.add_tool(tool := getattr(tools, name), annotations=annotations)

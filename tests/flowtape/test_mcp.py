@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from msgspec.structs import replace
 
 import flowtape
 from flowtape._recorder.context import Context
+from flowtape.cli.main import group
 from tests.support.cli import META, PROGRAM
 
 ONE = f"{META}return agent('one')"
@@ -52,9 +54,11 @@ async def session(server=None):
     # Not at the top: every pytest worker would pay for it.
     from mcp import Client
 
+    from flowtape.mcp.policy import Policy
     from flowtape.mcp.server import Server
 
-    async with Client(server or Server(Context.current())) as client:
+    context = Context.current()
+    async with Client(server or Server(context, Policy(context))) as client:
         yield Session(client)
 
 
@@ -199,6 +203,9 @@ async def test_no_option_widens_a_run_and_no_other_file_is_read(cli, api):
             "run", script=f"{META}return workflow({{scriptPath: 'flow.py'}})"
         )
         assert child["status"] == "failed" and not Path("ran").exists()
+        for name in ("secret", "link.js"):
+            script = f"{META}return workflow({{scriptPath: '{name}'}})"
+            assert "the-secret" not in json.dumps(await mcp.finished("run", script=script))
 
         await flowtape.run_async(python)
         Path("ran").unlink()
@@ -235,6 +242,33 @@ async def test_grants_come_only_from_the_users_file(cli, program, own_file, monk
         own_file('permission_mode = "acceptEdits"\n[mcp]\ntrusted_projects = true')
         assert (await mcp.finished("run", script=ONE))["result"] == "acceptEdits|"
         assert settings_of("last")["trust_project"]
+
+
+async def test_a_command_needs_a_rule_in_the_users_file(cli, api, own_file, monkeypatch):
+    script = cli.script("return (await agent('touch ran', {backend: 'exec'})).exitCode")
+    await flowtape.run_async(script, allow_exec="touch *")
+    Path("ran").unlink()
+    monkeypatch.setenv("FLOWTAPE_ALLOW_EXEC", "touch *")
+    async with session() as mcp:
+        resumed = await mcp.finished("resume", run="last", rerun=["all"], changed="keep")
+        for run in (resumed, await mcp.finished("run", script="flow.js")):
+            assert run["status"] == "paused" and "Only the user can allow" in run["next"]
+        own_file('allow_exec = ["touch ran"]')
+        await mcp.finished("run", script="flow.js", dry=True)
+        assert not Path("ran").exists()
+        assert (await mcp.finished("run", script="flow.js"))["result"] == 0
+    assert Path("ran").exists()
+
+
+async def test_trust_says_that_a_server_does_not_go_by_it(cli, own_file):
+    def note():
+        return CliRunner().invoke(group, ["trust"]).stderr
+
+    assert not note()
+    cli.write(cli.store / "mcp/opening.json", "")
+    assert "trusted_projects = true" in note()
+    own_file("[mcp]\ntrusted_projects = true")
+    assert not note()
 
 
 async def test_a_projects_file_only_tightens_even_if_it_is_trusted(cli, api, own_file):

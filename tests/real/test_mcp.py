@@ -44,7 +44,7 @@ def test_a_client_runs_a_workflow_and_reads_its_result(cli, client):
         reply = respond(request, serial)
         if request.prompt == TASK:
             session.append(request.body)
-            # Codex waits only a second for a server, and adds its tools to a later request.
+            # On a busy machine Codex's one second can pass. It adds the tools to a later request.
             outputs = [item["output"] for item in request.body.get("input", []) if "output" in item]
             if "is not a function" in json.dumps(outputs[-1:]):
                 steps[:] = STEPS if request.turn < 60 else []
@@ -57,6 +57,7 @@ def test_a_client_runs_a_workflow_and_reads_its_result(cli, client):
     client.respond = take_steps
     del cli.env["FLOWTAPE_BACKEND"]
     cli("setup", client.name)
+    prepared = (kept := cli.store / "mcp/opening.json").read_text()
     done = subprocess.run(
         [cli.env[f"FLOWTAPE_{client.name.upper()}_BIN"], *UNATTENDED[client.name]],
         env=cli.env,
@@ -66,6 +67,8 @@ def test_a_client_runs_a_workflow_and_reads_its_result(cli, client):
         timeout=180,
     )
     assert done.returncode == 0, done.stderr
+    # The client asked for nothing that `setup` had not kept.
+    assert kept.read_text() == prepared
     last = session[-1].get("messages") or session[-1]["input"]
     assert "R:PING" in json.dumps(last), json.dumps(last)[-1500:]
     assert SKILL[client.name] in json.dumps(session[0])

@@ -15,6 +15,6 @@ def command(context: Context) -> None:
     \b
       flowtape mcp
     """
-    from flowtape.mcp.server import Server
+    from flowtape.mcp.opening import serve
 
-    Server(context).run()
+    serve(context)

@@ -3,6 +3,7 @@ import click
 from flowtape._recorder.context import Context
 from flowtape.cli.options import json_option
 from flowtape.cli.text.terminal import inline, show, show_json
+from flowtape.mcp import opening
 from flowtape.operations.setup import Setup, set_up
 
 
@@ -22,6 +23,8 @@ def command(context: Context, client: str, remove: bool, as_json: bool) -> None:
       flowtape setup codex --remove
     """
     setup = set_up(context, client, remove=remove)
+    if setup.installed:
+        opening.prepare(context)
     if as_json:
         show_json(setup)
         return

@@ -4,7 +4,8 @@ import click
 
 from flowtape._recorder.context import Context
 from flowtape.cli.options import json_option
-from flowtape.cli.text.terminal import inline, show, show_json
+from flowtape.cli.text.terminal import inline, say, show, show_json
+from flowtape.mcp.policy import is_wary
 from flowtape.operations.trust import set_trust
 
 
@@ -31,3 +32,11 @@ def command(context: Context, folder: Path | None, remove: bool, as_json: bool) 
         show(inline(f"still trusted: {trust.path}, by {record} for {trust.through}"))
     else:
         show(inline(f"{'trusted' if trust.trusted else 'not trusted'}: {trust.path}"))
+        if trust.trusted and is_wary(context):
+            say(
+                inline(
+                    "note: A model can write this project's settings, so its runs through MCP do"
+                    " not trust it. To have them, put trusted_projects = true under [mcp] in"
+                    f" {context.user_config}."
+                )
+            )

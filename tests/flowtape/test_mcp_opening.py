@@ -1,0 +1,57 @@
+"""A session's first answers come from a file, and the SDK takes over without a seam."""
+
+import json
+import subprocess
+
+from flowtape._recorder.context import Context
+from flowtape.mcp.opening import prepare
+from tests.support.cli import PROGRAM
+
+PREFIX = "io.modelcontextprotocol/"
+CLIENT = {"name": "claude-code", "version": "1"}
+HANDSHAKE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
+OPENING = [("initialize", HANDSHAKE), ("notifications/initialized", None), ("tools/list", {})]
+
+
+def talk(cli, messages):
+    """Return the replies, and whether the SDK was loaded."""
+    replies, pipe = [], subprocess.PIPE
+    environment = cli.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+    with (
+        open(cli.home / "imports", "w") as imports,
+        subprocess.Popen(
+            [PROGRAM, "mcp"], env=environment, stdin=pipe, stdout=pipe, stderr=imports, text=True
+        ) as server,
+    ):
+        for number, (method, params) in enumerate(messages):
+            rest = {} if params is None else {"id": number, "params": params}
+            print(json.dumps({"jsonrpc": "2.0", "method": method, **rest}), file=server.stdin)
+            server.stdin.flush()
+            if rest:
+                replies.append(json.loads(server.stdout.readline()))
+                assert replies[-1]["id"] == number
+        assert (server.communicate(timeout=60)[0], server.returncode) == ("", 0)
+    return replies, "mcp_types" in (cli.home / "imports").read_text()
+
+
+def test_the_sdk_is_loaded_only_for_what_it_has_not_answered_before(cli):
+    # What other code answered does not count.
+    stale = {"code": "older", "results": {"initialize 2025-11-25, initialize 2025-11-25": {"a": 1}}}
+    cli.write(cli.store / "mcp/opening.json", json.dumps(stale))
+    first, loaded = talk(cli, OPENING)
+    assert loaded and first[0]["result"]["serverInfo"]["name"] == "flowtape"
+    assert talk(cli, OPENING) == (first, False)
+
+    replies, _ = talk(cli, [*OPENING, ("tools/call", {"name": "list", "arguments": {}})])
+    assert replies[:2] == first and replies[2]["result"]["structuredContent"] == {"runs": []}
+
+
+def test_a_session_keeps_the_protocol_that_it_began_with(cli):
+    prepare(Context.current())
+    meta = {f"{PREFIX}protocolVersion": "2026-07-28", f"{PREFIX}clientCapabilities": {}}
+    opening = [(method, {"_meta": meta}) for method in ("server/discover", "tools/list")]
+    replies, loaded = talk(cli, opening)
+    assert len(replies[1]["result"]["tools"]) == 9 and not loaded
+    # Claude Code does this when the first answer is late.
+    replies, _ = talk(cli, [opening[0], OPENING[0], opening[1]])
+    assert ["error" in each for each in replies] == [False, True, False]
