@@ -1,7 +1,7 @@
 """Copies a run that flowtape recorded elsewhere into the store. Its files are a stranger's.
 
 The copy ends in a notice that marks all its attempts as someone else's, so it has no more say than
-it had outside. It takes a stored run's place only if it has every line that the stored one has.
+it had outside. It takes the place only of an earlier copy, and only if it has all of its lines.
 """
 
 import os
@@ -69,6 +69,11 @@ def copy_in(journal: Path, store: Store) -> tuple[Change, Recording]:
         raise InputError(
             f"The store has another run with the id {run.id}, or the same one continued in another"
             " way. It stays. Name this one by its path, or `flowtape rm` the other first."
+        )
+    if stored.events and not _ends_in_mark(stored):
+        raise InputError(
+            f"Run {run.id} is your own, and this copy adds someone else's work to it. Yours stays."
+            " Name this one by its path, or `flowtape rm` yours first."
         )
     if theirs.held:
         raise InputError(f"Run {run.id} is still running. Import it when it has ended.")

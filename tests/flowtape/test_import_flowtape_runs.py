@@ -80,6 +80,14 @@ def test_a_copy_grows_with_its_original_until_the_two_part(cli, colleague):
     assert (mine.attempts, flowtape.load(run.run_id).head) == (3, mine.head)
 
 
+def test_your_own_run_stays_when_it_comes_back_resumed(cli, colleague):
+    mine = flowtape.run(cli.script("return 1"), backend="dry")
+    colleague(flowtape.import_runs, mine.path)
+    theirs = colleague(flowtape.resume, mine.run_id, backend="dry")
+    assert "is your own" in flowtape.import_runs(theirs.path).errors[0].error
+    assert flowtape.load(mine.run_id).head == mine.head
+
+
 def test_another_run_with_the_same_id_is_refused(cli, theirs):
     mine = flowtape.run(cli.script("return 1"), backend="dry")
     set_id(theirs, mine.run_id)
