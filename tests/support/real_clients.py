@@ -35,7 +35,7 @@ def loopback_only(test):
         name = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
         enter = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
         run = [sys.executable, "-m", "pytest", "-q", "-m", "real", "-p", "no:cacheprovider", name]
-        run.append(f"--basetemp={fixtures['cli'].home / 'inner'}")
+        run += ["-n", "0", f"--basetemp={fixtures['cli'].home / 'inner'}"]
         environment = {
             "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
             "FLOWTAPE_TEST_TOOLS": str(TOOLS),
