@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import msgspec
 import pytest
 
 import flowtape
+from flowtape._exporters.otel import config
 from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
 from flowtape.operations import export
 from flowtape.operations.native import hooks, record, state
 from flowtape.operations.setup import claude, common
+from flowtape.operations.telemetry import ENDPOINT_VARIABLES
 from tests.replay.claude.conftest import Recorded
 from tests.support.cli import META
 from tests.support.otlp import Receiver
@@ -197,3 +200,12 @@ def test_setup_needs_the_client_and_leaves_a_skill_of_the_users_alone(cli, monke
     with pytest.raises(flowtape.InputError, match="setup did not make it"):
         flowtape.setup("codex")
     assert not flowtape.setup("codex", remove=True).changes and skill.read_text() == "mine"
+
+
+def test_the_mod_hands_over_the_variables_that_an_export_reads():
+    mod = (common.PLUGIN / "hooks/register.js").read_text()
+    handed = set(re.findall(r"(\w+): \$\.env\.get\('\1'\)", mod))
+    read = set(re.findall(r'"(OTEL_\w*[A-Z])"', Path(config.__file__).read_text()))
+    # These two pace a live export, and the plugin exports only at a run's end.
+    assert read - handed == {"OTEL_BSP_SCHEDULE_DELAY", "OTEL_METRIC_EXPORT_INTERVAL"}
+    assert handed >= set(ENDPOINT_VARIABLES)

@@ -138,8 +138,7 @@ def test_a_completed_and_then_resumed_run_is_stored_and_exported_once(cli, clien
 def test_a_killed_run_is_stored_and_exported_at_once(cli, client):
     cli("setup", "claude")
     with otlp.Receiver() as receiver, SessionApi([launch(in_order("a", "b", "[[hang]]"))]) as api:
-        cli.write(cli.home / CONFIG, f'[telemetry]\nendpoint = "{receiver.url}"')
-        with start(cli, api) as process:
+        with start(cli, api, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url) as process:
             eventually(lambda: len(list(cli.home.rglob("agent-*.jsonl"))) == len(api.requests) == 3)
             eventually(
                 lambda: (
@@ -163,15 +162,36 @@ def test_a_broken_flowtape_breaks_no_session_and_the_run_is_caught_up(cli, clien
     broken.chmod(0o755)
     client_command(cli, "plugin", "install", "flowtape@flowtape", "--config", f"program={broken}")
     with otlp.Receiver() as receiver, SessionApi([launch(in_order("a", "b"))]) as api:
-        cli.write(cli.home / CONFIG, f'max_agents = 1\n[telemetry]\nendpoint = "{receiver.url}"')
+        cli.write(cli.home / CONFIG, "max_agents = 1")
         (warning,) = shown(session(cli, api))
         assert "No cap is kept" in warning and "it broke" in warning
         assert '["R:a","R:b"]' in api.told and "nonsense" not in api.told
         assert not cli.store.exists()
 
         cli("setup", "claude")
-        session(cli, api, "--continue")
+        session(cli, api, "--continue", OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url)
         assert_exported_once(receiver, stored(cli), launches=1)
+
+
+@claude
+@loopback_only
+def test_the_variables_reach_only_the_recording_and_agents_do_not_wait_for_prices(cli, client):
+    # The second count never answers. A call costs $1.30, so none of them can reach the cap.
+    counted = 'if [ "$2" = price ]; then [ -e counted ] && exec sleep 60; : >counted; fi'
+    slow = cli.write("slow", f'#!/bin/sh\n{counted}\nexec {PROGRAM} "$@"')
+    slow.chmod(0o755)
+    install = ("plugin", "install", "flowtape", "--marketplace", ROOT)
+    client_command(cli, *install, "--config", f"program={slow}")
+    script = launch(in_order("a", "b", "c", "d [[bash=env >seen]]"))
+    with otlp.Receiver() as named, otlp.Receiver() as in_file, SessionApi([script]) as api:
+        prices = '[prices."claude-haiku-4-5"]\ninput = 1000\noutput = 0'
+        telemetry = f'[telemetry]\nendpoint = "{in_file.url}"'
+        cli.write(cli.home / CONFIG, f"max_cost = 12\n{prices}\n{telemetry}")
+        flags = ("--model", "claude-haiku-4-5", "--allowedTools", "Bash")
+        events = session(cli, api, *flags, OTEL_EXPORTER_OTLP_ENDPOINT=named.url)
+        assert not shown(events)
+        assert_exported_once(named, stored(cli), launches=1)
+        assert not in_file.paths and named.url not in (cli.project / "seen").read_text()
 
 
 @claude

@@ -66,9 +66,9 @@ def install(context: Context) -> Setup:
         notes.append(f"{no_hooks}, so runs are recorded only by `flowtape import`. {NO_CAPS}.")
     elif no_mods:
         notes.append(f"Caps do not work: {no_mods}. Runs are still recorded, but {NO_CAPS}.")
-    if any(map(context.environment.get, ENDPOINT_VARIABLES)) and not telemetry:
+    if no_mods and any(map(context.environment.get, ENDPOINT_VARIABLES)) and not telemetry:
         notes.append(
-            "Claude Code keeps OTEL_* variables from plugins. To have its runs exported, set"
+            "Without mods, the plugin cannot see OTEL_* variables. To have runs exported, set"
             f" endpoint under [telemetry] in {context.user_config}."
         )
     return Setup(

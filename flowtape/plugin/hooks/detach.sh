@@ -9,6 +9,9 @@ problem=${CLAUDE_PLUGIN_DATA:-/nonexistent}/problem.json
 input=$(mktemp) || exit 0
 cat >"$input"
 exec 3<"$input"
+# The mod names an input that it hands over itself, with variables that a hook is not given.
+[ "${FLOWTAPE_MOD_STARTS%% *}" = "$1" ] && grep -qF -e "${FLOWTAPE_MOD_STARTS#* }" "$input"
+is_left_to_mod=$(($? == 0))
 rm -f "$input"
 
 if ! [ -x "$(command -v "$program")" ]; then
@@ -18,6 +21,8 @@ fi
 
 # What went wrong in the background since the last hook, ready to be shown.
 [ -f "$problem" ] && cat "$problem" && rm -f "$problem"
+
+[ "$is_left_to_mod" = 1 ] && exit 0
 
 # The client's process group may be killed as a whole. macOS has no setsid command, so there
 # flowtape leaves the group only once it has started.

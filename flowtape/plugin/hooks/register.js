@@ -1,4 +1,5 @@
-// Keeps the user's caps on Claude Code's own workflow runs, and tells what a resume will cost.
+// Keeps the user's caps on Claude Code's own workflow runs, tells what a resume will cost, and
+// gives the recording the user's OTEL_* variables.
 //
 // This file only counts. Settings, prices and the rules of reuse are asked of `flowtape hook`.
 // If that fails, the user is told and the run goes on: flowtape never breaks a session.
@@ -16,15 +17,20 @@ const launchOfAgent = new Map()
 export function register(on, options) {
   program = options.program || 'flowtape'
 
+  on('classic.SessionStart', async ($, e, next) => {
+    const variables = ['startup', 'resume'].includes(e.source) && (await takeOver($, 'catch-up', e.session_id))
+    if (variables) await detach($, 'catch-up', {}, variables)
+    return next(e)
+  })
+
   on('tool.call', { tool: 'Workflow' }, async ($, e, next) => {
-    if (!e.resumeFromRunId) return next(e)
-    const { script, scriptPath, name, args } = e
-    const question = { run: e.resumeFromRunId, script, scriptPath, name, args }
-    const answer = await ask($, 'resume', question, 'What this resume will cost is not known')
-    if (!answer?.notice) return next(e)
-    $.ui.log(answer.notice)
+    const notice = e.resumeFromRunId && (await noticeOf($, e))
+    if (notice) $.ui.log(notice)
+    const variables = await takeOver($, 'follow', e.tool_use_id)
     const launched = await next(e)
-    return launched.result ? withContext(launched, `Tell the user this. ${answer.notice}`) : launched
+    if (!launched.result?.runId) return launched
+    if (variables) await detach($, 'follow', { tool_response: launched.result }, variables)
+    return notice ? withContext(launched, `Tell the user this. ${notice}`) : launched
   })
 
   on('agent.spawn', async ($, e, next) => {
@@ -72,6 +78,12 @@ export function register(on, options) {
   })
 }
 
+async function noticeOf($, { resumeFromRunId: run, script, scriptPath, name, args }) {
+  const question = { run, script, scriptPath, name, args }
+  return (await ask($, 'resume', question, 'What this resume will cost is not known'))?.notice
+}
+
+// A failure is told only if there is an `otherwise`.
 async function ask($, what, question, otherwise) {
   try {
     const stdin = JSON.stringify({ session: await $.session.id(), ...question })
@@ -79,7 +91,7 @@ async function ask($, what, question, otherwise) {
     if (done.exitCode !== 0) throw new Error(done.stderr.trim().slice(-400))
     return JSON.parse(done.stdout)
   } catch (error) {
-    $.ui.log(`${otherwise}, because \`${program}\` failed. ${error.message}`)
+    if (otherwise) $.ui.log(`${otherwise}, because \`${program}\` failed. ${error.message}`)
     return null
   }
 }
@@ -103,6 +115,7 @@ function launchOf($, spawn) {
       // What the whole run had cost by its transcripts, when flowtape last looked.
       recorded: 0,
       pricing: null,
+      pricingFails: false,
       ceilings: {},
       modelWithoutPrice: null,
     })
@@ -110,14 +123,26 @@ function launchOf($, spawn) {
   return launches.get(spawn.tool_use_id)
 }
 
-// Starting Python takes a moment, so prices are asked for only when the cap may have been reached.
+// Starting Python takes a moment, so an agent waits for prices only if the cap may have been reached.
+// Before that they are asked for on the side, to learn of fees in time.
 async function updateCost($, launch, caps) {
-  await launch.pricing
-  const most = launch.unpriced.reduce((sum, request) => sum + ceilingOf(request, launch), 0)
-  if (costOf(launch, caps) + MARGIN * most >= caps.maxCost && launch.unpriced.length) {
-    launch.pricing ??= price($, launch, [...launch.unpriced]).finally(() => (launch.pricing = null))
+  const mayBeReached = factor => {
+    const most = launch.unpriced.reduce((sum, request) => sum + ceilingOf(request, launch), 0)
+    return launch.unpriced.length > 0 && costOf(launch, caps) + factor * most >= caps.maxCost
   }
-  await launch.pricing
+  const count = () =>
+    (launch.pricing ??= price($, launch, [...launch.unpriced]).finally(() => (launch.pricing = null)))
+  // A count that was under way lacks the newest requests, so a second one may be needed.
+  for (let counts = 0; counts < 2 && !launch.pricingFails; counts++) {
+    if (costOf(launch, caps) >= caps.maxCost) return
+    if (mayBeReached(surchargeOf(launch, caps))) await count()
+  }
+  if (mayBeReached(MARGIN)) count()
+}
+
+// By how much fees have multiplied the cost of this launch's tokens so far.
+function surchargeOf(launch, caps) {
+  return launch.cost ? Math.max(1, (launch.recorded - caps.cost) / launch.cost) : 1
 }
 
 function costOf(launch, caps) {
@@ -132,7 +157,9 @@ function ceilingOf({ usage }, launch) {
 
 async function price($, launch, requests) {
   const { run } = launch
-  const answer = await ask($, 'price', { run, requests }, `max_cost is not kept on ${run} for now`)
+  const otherwise = !launch.pricingFails && `max_cost is not kept on ${run} for now`
+  const answer = await ask($, 'price', { run, requests }, otherwise)
+  launch.pricingFails = !answer
   if (!answer) return
   launch.unpriced.splice(0, requests.length)
   launch.cost += answer.cost
@@ -165,4 +192,72 @@ function reportOf({ run, refused, stop }) {
     `The result of ${run} is incomplete: flowtape refused ${refused} agent() call(s), and the script may have turned those into null. ` +
     `${stop.reason} To go on, ${stop.remedy}, and then have Claude resume the workflow with resumeFromRunId "${run}". Finished calls are reused.`
   )
+}
+
+// The client gives OTEL_* variables to a mod that names them, and to no command hook. Where any are
+// set, the mod starts the hook's work itself, and tells detach.sh to skip the input with this id.
+// They can hold a credential, so they go to that one process, and never where the model's shell is.
+async function takeOver($, what, id) {
+  const asked = Object.entries(telemetryVariables($))
+  const all = await Promise.all(asked.map(async ([name, value]) => [name, await value]))
+  const set = all.filter(([, value]) => value)
+  if (!set.length) return null
+  await $.env.set('FLOWTAPE_MOD_STARTS', `${what} ${id}`)
+  return Object.fromEntries(set)
+}
+
+async function detach($, what, input, variables) {
+  const env = { ...variables, CLAUDE_PLUGIN_OPTION_PROGRAM: program, CLAUDE_PID: '', FLOWTAPE_MOD_STARTS: '' }
+  try {
+    const command = ['sh', `${$.plugin.root}/hooks/detach.sh`, what]
+    await $.process.run(command, { stdin: JSON.stringify(input), env, timeoutMs: ANSWER_MS })
+  } catch (error) {
+    $.ui.log(`Recording could not start, and the next session will catch up. ${error.message}`)
+  }
+}
+
+// The client wants each name written out.
+function telemetryVariables($) {
+  return {
+    OTEL_SDK_DISABLED: $.env.get('OTEL_SDK_DISABLED'),
+    OTEL_SERVICE_NAME: $.env.get('OTEL_SERVICE_NAME'),
+    OTEL_RESOURCE_ATTRIBUTES: $.env.get('OTEL_RESOURCE_ATTRIBUTES'),
+    OTEL_TRACES_EXPORTER: $.env.get('OTEL_TRACES_EXPORTER'),
+    OTEL_METRICS_EXPORTER: $.env.get('OTEL_METRICS_EXPORTER'),
+    OTEL_TRACES_SAMPLER: $.env.get('OTEL_TRACES_SAMPLER'),
+    OTEL_SEMCONV_STABILITY_OPT_IN: $.env.get('OTEL_SEMCONV_STABILITY_OPT_IN'),
+    OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT: $.env.get('OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT'),
+    OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT: $.env.get('OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT'),
+    OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT: $.env.get('OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT'),
+    OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT: $.env.get('OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT'),
+    OTEL_BSP_MAX_EXPORT_BATCH_SIZE: $.env.get('OTEL_BSP_MAX_EXPORT_BATCH_SIZE'),
+    OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE: $.env.get('OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE'),
+    OTEL_EXPORTER_OTLP_ENDPOINT: $.env.get('OTEL_EXPORTER_OTLP_ENDPOINT'),
+    OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: $.env.get('OTEL_EXPORTER_OTLP_TRACES_ENDPOINT'),
+    OTEL_EXPORTER_OTLP_METRICS_ENDPOINT: $.env.get('OTEL_EXPORTER_OTLP_METRICS_ENDPOINT'),
+    OTEL_EXPORTER_OTLP_HEADERS: $.env.get('OTEL_EXPORTER_OTLP_HEADERS'),
+    OTEL_EXPORTER_OTLP_TRACES_HEADERS: $.env.get('OTEL_EXPORTER_OTLP_TRACES_HEADERS'),
+    OTEL_EXPORTER_OTLP_METRICS_HEADERS: $.env.get('OTEL_EXPORTER_OTLP_METRICS_HEADERS'),
+    OTEL_EXPORTER_OTLP_PROTOCOL: $.env.get('OTEL_EXPORTER_OTLP_PROTOCOL'),
+    OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: $.env.get('OTEL_EXPORTER_OTLP_TRACES_PROTOCOL'),
+    OTEL_EXPORTER_OTLP_METRICS_PROTOCOL: $.env.get('OTEL_EXPORTER_OTLP_METRICS_PROTOCOL'),
+    OTEL_EXPORTER_OTLP_COMPRESSION: $.env.get('OTEL_EXPORTER_OTLP_COMPRESSION'),
+    OTEL_EXPORTER_OTLP_TRACES_COMPRESSION: $.env.get('OTEL_EXPORTER_OTLP_TRACES_COMPRESSION'),
+    OTEL_EXPORTER_OTLP_METRICS_COMPRESSION: $.env.get('OTEL_EXPORTER_OTLP_METRICS_COMPRESSION'),
+    OTEL_EXPORTER_OTLP_TIMEOUT: $.env.get('OTEL_EXPORTER_OTLP_TIMEOUT'),
+    OTEL_EXPORTER_OTLP_TRACES_TIMEOUT: $.env.get('OTEL_EXPORTER_OTLP_TRACES_TIMEOUT'),
+    OTEL_EXPORTER_OTLP_METRICS_TIMEOUT: $.env.get('OTEL_EXPORTER_OTLP_METRICS_TIMEOUT'),
+    OTEL_EXPORTER_OTLP_INSECURE: $.env.get('OTEL_EXPORTER_OTLP_INSECURE'),
+    OTEL_EXPORTER_OTLP_TRACES_INSECURE: $.env.get('OTEL_EXPORTER_OTLP_TRACES_INSECURE'),
+    OTEL_EXPORTER_OTLP_METRICS_INSECURE: $.env.get('OTEL_EXPORTER_OTLP_METRICS_INSECURE'),
+    OTEL_EXPORTER_OTLP_CERTIFICATE: $.env.get('OTEL_EXPORTER_OTLP_CERTIFICATE'),
+    OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE: $.env.get('OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE'),
+    OTEL_EXPORTER_OTLP_METRICS_CERTIFICATE: $.env.get('OTEL_EXPORTER_OTLP_METRICS_CERTIFICATE'),
+    OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE: $.env.get('OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE'),
+    OTEL_EXPORTER_OTLP_TRACES_CLIENT_CERTIFICATE: $.env.get('OTEL_EXPORTER_OTLP_TRACES_CLIENT_CERTIFICATE'),
+    OTEL_EXPORTER_OTLP_METRICS_CLIENT_CERTIFICATE: $.env.get('OTEL_EXPORTER_OTLP_METRICS_CLIENT_CERTIFICATE'),
+    OTEL_EXPORTER_OTLP_CLIENT_KEY: $.env.get('OTEL_EXPORTER_OTLP_CLIENT_KEY'),
+    OTEL_EXPORTER_OTLP_TRACES_CLIENT_KEY: $.env.get('OTEL_EXPORTER_OTLP_TRACES_CLIENT_KEY'),
+    OTEL_EXPORTER_OTLP_METRICS_CLIENT_KEY: $.env.get('OTEL_EXPORTER_OTLP_METRICS_CLIENT_KEY'),
+  }
 }
