@@ -53,7 +53,7 @@ _NAMED: dict[type, dict[Rule, str]] = {
         "source": "source",
     },
     ev.Parent: {"structure": "attempts", "name": "run_id", "opaque": "head"},
-    ev.Imported: {"name": "client version", "content": "path missing", "opaque": "session"},
+    ev.Imported: {"name": "client version", "content": "missing", "opaque": "session path"},
     ev.ClientLaunch: {"structure": "args logs followed reproduced", "opaque": "task"},
     Price: {"structure": "input output cache_read cache_write"},
     Settings: {

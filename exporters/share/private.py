@@ -15,6 +15,7 @@ from flowtape._exporters.share.scrubber import ANY_HOME, Scrubber
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.redaction import known_secrets, secrets_in_value
 from flowtape._recorder.settings import Settings
+from flowtape._recorder.workspace.git import GitError, git
 
 
 def scrubber_for(
@@ -35,6 +36,14 @@ def scrubber_for(
     for attempt in run.attempts:
         for who in (attempt.started.user or "", *(order.by for order in attempt.orders)):
             users.add(who.partition("@")[0])
+    for folder in {"/", *(attempt.started.cwd for attempt in run.attempts)}:
+        # The folder may be gone or misspelt, and an unset name is an error to git.
+        with suppress(GitError, ValueError):
+            users.update(
+                git(folder, "config", "--get-all", "user.name")
+                .decode(errors="replace")
+                .splitlines()
+            )
     return Scrubber(secrets, homes, users)
 
 

@@ -340,3 +340,11 @@ def test_ordinary_text_stays_and_keys_stay_apart():
 )
 def test_what_a_run_labels_as_a_secret(value, secret):
     assert set(secrets_in_value(value)) == ({secret} if secret else set())
+
+
+def test_the_name_in_gits_settings_is_taken_out(cli):
+    git(cli.project, "init", "-q")
+    git(cli.project, "config", "user.name", "Trillian Astra")
+    run = cli.run("return 'Written by Trillian Astra'")
+    copy = everything_in(flowtape.share(run["path"], cli.home / "copy").path)
+    assert "Written by [user]" in copy and "Trillian" not in copy
