@@ -11,6 +11,7 @@ from flowtape._recorder import limits
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import content_id
+from flowtape._recorder.script.bundled_helpers import with_helpers
 from flowtape._recorder.text import text_width
 from flowtape._recorder.values import well_formed
 
@@ -53,7 +54,9 @@ def read_script(path: Path) -> Script:
         raise ScriptError(f"Cannot read the script {path}: {error.strerror}.") from None
     except ValueError:
         raise ScriptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return parse_script(text, well_formed(str(path.absolute())), language_of(path))
+    language = language_of(path)
+    whole = with_helpers(text) if language == "javascript" else text
+    return parse_script(whole, well_formed(str(path.absolute())), language)
 
 
 def language_of(path: Path) -> ev.Language:

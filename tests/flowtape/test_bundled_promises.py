@@ -1,7 +1,6 @@
 """What holds for every bundled workflow."""
 
 import re
-import runpy
 import shutil
 from pathlib import Path
 
@@ -53,9 +52,11 @@ MERGES = {"review-branch": {"groups": []}, "plan-hunter": {"plan": "p", "questio
 WRITER = re.compile(r"(fix|work|reproduce) \d|(implement|write|build|step 1), round \d")
 
 
-def test_the_copies_of_the_shared_helpers_are_fresh():
-    for path, code in runpy.run_path(str(BUNDLED / "shared/inline.py"))["generated"]().items():
-        assert path.read_text(encoding="utf-8") == code, "Run flowtape/workflows/shared/inline.py"
+def test_the_recorded_script_has_the_helpers_that_it_uses(cli):
+    saved = flowtape.save(flowtape.run("until-green", "true", backend="dry"), name="mine")
+    text = Path(saved.path).read_text()
+    assert "function runCommand(" in text and "function vote(" not in text
+    assert "bundled_helpers" not in text
 
 
 def test_none_has_a_finding():

@@ -1,12 +1,12 @@
 """The bundled workflows on the real Claude Code: as their backend, and run by the client itself."""
 
 import json
-import shutil
 import subprocess
 
 import pytest
 
 from benchmarks.reference.main_session import MAIN_PROMPT, MainSessionApi
+from flowtape._recorder.script.source import read_script
 from flowtape.operations.lookup import BUNDLED
 from tests.flowtape.test_bundled_promises import ARGS, MANUAL, NAMES
 from tests.support import mock_api
@@ -81,12 +81,15 @@ def test_the_manual_says_which_run_in_claude_code(cli, client):
         row = next(line for line in MANUAL.splitlines() if line.startswith(f"| [`{name}`]"))
         return row.split("|")[5].strip()
 
+    def whole(name):
+        return read_script(BUNDLED / f"{name}.js").text
+
     # Only the children that the manual names, so that the rest are seen to run alone.
     saved = cli.project / ".claude/workflows"
     saved.mkdir(parents=True)
     for child in {claim(name).split("`")[1] for name in NAMES if "`" in claim(name)}:
-        shutil.copy(BUNDLED / f"{child}.js", saved)
-    launches = [{"script": (BUNDLED / f"{n}.js").read_text(), "args": ARGS[n]} for n in NAMES]
+        (saved / f"{child}.js").write_text(whole(child))
+    launches = [{"script": whole(n), "args": ARGS[n]} for n in NAMES]
     with MainSessionApi(launches) as api:
         subprocess.run(
             [cli.env["FLOWTAPE_CLAUDE_BIN"], "-p", MAIN_PROMPT, "--allowedTools", "Workflow"],

@@ -1,7 +1,7 @@
-// What the bundled workflows share. After a change here, run inline.py.
+// What the bundled workflows share.
 //
-// A workflow cannot import, and a child cannot have children. So inline.py copies the functions
-// that each workflow uses to its end, and it stays one file that runs anywhere, also as a child.
+// A workflow cannot import, and a child cannot have children. So bundled_helpers.py adds the
+// functions that each workflow uses to its end, and it is one file that runs anywhere, also as a child.
 // Only function declarations work there, since they are hoisted. The workflow declares `failures`.
 
 // Plain text stands for the first argument.
