@@ -7,6 +7,7 @@ answer is not kept. The SDK is then given the whole session, and does all the re
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -32,6 +33,8 @@ _END = b"\n"
 
 def serve(context: Context) -> None:
     """Serve on stdin and stdout, until stdin ends."""
+    # Runs are detached, so nothing needs closing, and the SDK would wait for stdin to end.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Now, since it notes the project's limits before a model can have changed them.
     policy = Policy(context)
     session = _Session(context.store.home / "mcp/opening.json")
