@@ -166,7 +166,7 @@ def test_a_broken_flowtape_breaks_no_session_and_the_run_is_caught_up(cli, clien
         (warning,) = shown(session(cli, api))
         assert "No cap is kept" in warning and "it broke" in warning
         assert '["R:a","R:b"]' in api.told and "nonsense" not in api.told
-        assert not cli.store.exists()
+        assert not cli("ls", "--json").json
 
         cli("setup", "claude")
         session(cli, api, "--continue", OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url)
@@ -176,8 +176,9 @@ def test_a_broken_flowtape_breaks_no_session_and_the_run_is_caught_up(cli, clien
 @claude
 @loopback_only
 def test_the_variables_reach_only_the_recording_and_agents_do_not_wait_for_prices(cli, client):
-    # The second count never answers. A call costs $1.30, so none of them can reach the cap.
-    counted = 'if [ "$2" = price ]; then [ -e counted ] && exec sleep 60; : >counted; fi'
+    # The second count answers only once the last agent runs. At $1.30, no call can reach the cap.
+    wait = "[ -e counted ] && timeout 15 sh -c 'until [ -e seen ]; do sleep 0.1; done'"
+    counted = f'if [ "$2" = price ]; then {wait}; : >counted; fi'
     slow = cli.write("slow", f'#!/bin/sh\n{counted}\nexec {PROGRAM} "$@"')
     slow.chmod(0o755)
     install = ("plugin", "install", "flowtape", "--marketplace", ROOT)
