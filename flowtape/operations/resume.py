@@ -249,6 +249,12 @@ def _script(
         script = lookup.find_script(context, how.script, options.settings)
     elif made_here and is_same_language and os.path.isfile(recorded.path):
         script = read_script(Path(recorded.path))
+        # An upgrade is no edit of the user's, and its new prompts would be paid for again.
+        is_bundled = Path(recorded.path).parent == lookup.BUNDLED
+        if is_bundled and script.ref.source != recorded.source and run.sources[recorded.source]:
+            script = recorded_script(recorded, run.sources)
+            kept = f"Using {recorded.name} as this run recorded it. For this flowtape's version,"
+            notices.append(("script-recorded", f"{kept} add --script {recorded.name}."))
     elif run.sources[recorded.source]:
         script = recorded_script(recorded, run.sources)
         notices.append(("script-recorded", f"Using the recorded source of {recorded.path}."))

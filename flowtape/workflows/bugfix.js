@@ -63,7 +63,8 @@ async function findCause() {
     const written = await reproduce(number, setback)
     const ran = written && (await runCommand(`test ${number}`, test ?? written.command, { changes: true }))
     if (!ran) break
-    if (!ran.exitCode) {
+    // In a dry run every command passes. It goes on all the same, so that --estimate counts the later calls.
+    if (!ran.exitCode && !written.expected.startsWith('dry-expected-')) {
       setback = `The test passed, so it does not show the bug. ${describeRun(ran)}`
       continue
     }

@@ -30,7 +30,8 @@ const { scope, hunters, sceptics, maxRounds, quietRounds = Math.min(2, maxRounds
   sceptics: countArg(2, 1, 5),
   maxRounds: countArg(4, 1, 10),
   quietRounds: countArg(undefined, 1, 10),
-  readOnly: flagArg(true),
+  // A hunter may be granted a command, to try a bug out. Unless the run grants something, all only read.
+  readOnly: flagArg(false),
 })
 if (quietRounds > maxRounds) throw new Error(`bughunt takes no quietRounds above maxRounds, which is ${maxRounds}.`)
 const failures = []

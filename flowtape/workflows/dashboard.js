@@ -41,7 +41,7 @@ metrics store the project sends to, and propose a folder.`,
   ),
 ])
 const { metrics = [], gaps = [] } = found ?? {}
-if (!metrics.length || !style) return { verdict: failures.length ? 'incomplete' : 'no metrics', summary: null, metrics, gaps, steps: [], failures }
+if (!metrics.length || !style) return { verdict: failures.length ? 'incomplete' : 'no metrics', summary: null, checked: checkedBy(), metrics, gaps, steps: [], failures }
 
 const build = {
   name: 'build',
@@ -58,7 +58,7 @@ ${style.conventions}`,
   gate: {
     command: check,
     panel: [
-      'Would each query in the file return data? Check its syntax, and find each metric, label and label value in the code that records it, as the exporter spells it.',
+      'Would each query in the file return data? Check its syntax, and find each metric, label and label value in the code that records it, as the exporter spells it. List every query with the file:line of its metrics. You reach no server, so do not say that one returned data.',
       'Does each query mean what its title says? Look for counters without a rate, averaged percentiles, buckets lost in a sum, ratios of unlike sets, wrong units and unbounded grouping.',
       "Would the file load, and does it follow the project's conventions? Check its syntax, ids, data sources, variables and layout, and that it holds no secret.",
     ],
@@ -66,6 +66,6 @@ ${style.conventions}`,
 }
 const gated = await runChild('gated-steps', { task: `Build a dashboard that shows ${subject}`, steps: [build], maxRounds })
 const verdict = { passed: 'built', failed: 'issues remain' }[gated?.verdict] ?? 'incomplete'
-return { verdict, summary: gated?.steps[0].output ?? null, metrics, gaps, steps: gated?.steps ?? [], failures }
+return { verdict, summary: gated?.steps[0].output ?? null, checked: checkedBy(gated?.steps[0]), metrics, gaps, steps: gated?.steps ?? [], failures }
 
 // flowtape puts here what this file uses of recorder/script/bundled_helpers.js.

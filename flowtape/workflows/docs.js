@@ -34,14 +34,15 @@ If there is no documentation yet, propose the plainest place for it.`,
     { conventions: text('With the paths of the pages to imitate.') },
   ),
 ])
-if (!behaviour?.facts.length || !style) return { verdict: failures.length ? 'incomplete' : 'not found', summary: null, steps: [], failures }
+if (!behaviour?.facts.length || !style) return { verdict: failures.length ? 'incomplete' : 'not found', summary: null, checked: checkedBy(), steps: [], failures }
 
 const write = {
   name: 'write',
   prompt: `Write or update the documentation. The reader is ${audience}.
 Lead with what the feature is for and the shortest example that works, then give the reference. Update an existing page before
 you add one, correct the pages that contradict it, and link it from the index. Confirm each fact in the code, and change no behaviour.
-Report each file that you changed, and anything in the code that looked like a bug.
+Show only output that you saw, or that a test asserts. Report each file that you changed, which examples you ran, if any,
+and anything in the code that looked like a bug.
 
 What it does:
 ${bullets(behaviour.facts)}
@@ -52,13 +53,13 @@ ${style.conventions}`,
     command: check,
     panel: [
       'Is it true and complete? Check each name, default, limit and error against the code, and look for an option that it leaves out.',
-      'Does each example work as written? Follow its imports, commands, flags and shown output through the code, as a reader with nothing else set up.',
-      "Does each link lead somewhere? Open every relative path and find every anchor; outside URLs need only be well formed. Is the page linked from the index, and in the project's style?",
+      'Does each example work as written? Follow its imports, commands, flags and shown output through the code, as a reader with nothing else set up. List every example with the code that bears it out. You run nothing, so do not say that one ran.',
+      "Does each link lead somewhere? Open every relative path and find every anchor; outside URLs need only be well formed. List every link with what you found, and each outside URL as not opened. Is the page linked from the index, and in the project's style?",
     ],
   },
 }
 const gated = await runChild('gated-steps', { task: `Document ${feature}`, steps: [write], maxRounds })
 const verdict = { passed: 'documented', failed: 'issues remain' }[gated?.verdict] ?? 'incomplete'
-return { verdict, summary: gated?.steps[0].output ?? null, steps: gated?.steps ?? [], failures }
+return { verdict, summary: gated?.steps[0].output ?? null, checked: checkedBy(gated?.steps[0]), steps: gated?.steps ?? [], failures }
 
 // flowtape puts here what this file uses of recorder/script/bundled_helpers.js.

@@ -52,14 +52,15 @@ It did not pass:
 ${objections(last.gate)}
 Mend the cause of each objection, or show in your output why it is mistaken.
 `
-  return ask(
+  return delegate(
     `${step.name}, round ${round}`,
     `${brief(step)}
 
 Do this step and no later one. It will be checked as follows, and you may not weaken a check or a test to pass:
 ${bullets(tests)}
-${again}${step.readOnly ? '' : 'If the step needs edits and you may not make them, you have not finished.'}`,
-    { output: text("The step's whole result, or the files that hold it and what you did to each. Later steps are told nothing else.") },
+${again}
+Your last message is the step's output, and all that later steps are told. Give the whole result, or the files that hold it
+and what you did to each.`,
     { edits: !step.readOnly },
   )
 }
@@ -99,12 +100,12 @@ for (const step of steps) {
   const result = { name: step.name, status: 'failed', rounds: 0, output: null, gate: null }
   results.push(result)
   while (result.status === 'failed' && result.rounds < maxRounds) {
-    const worked = await work(step, ++result.rounds, result)
-    if (worked) {
-      result.output = worked.output
+    const output = await work(step, ++result.rounds, result)
+    if (output !== null) {
+      result.output = output
       result.gate = await check(step, result.rounds, result)
     }
-    result.status = worked ? result.gate.status : 'incomplete'
+    result.status = output === null ? 'incomplete' : result.gate.status
     log(`${step.name}, round ${result.rounds}: ${result.status}`)
   }
   if (result.status !== 'passed') break

@@ -43,13 +43,11 @@ function changedBetween(earlier, later) {
   return [...new Set([...before.keys(), ...after.keys()])].filter(path => before.get(path) !== after.get(path)).sort()
 }
 
-// The answer is plain text, since the command judges and any agent can give that.
-async function work(round, ran, history) {
+function work(round, ran, history) {
   phase('Work')
-  const label = `work ${round}`
   const earlier = history.map(each => `Round ${each.round}, after which the check still failed: ${each.summary.slice(0, 2000)}`)
-  const summary = await call(
-    label,
+  return delegate(
+    `work ${round}`,
     `${task ?? 'Make the check pass.'}
 
 This is round ${round} of at most ${maxRounds}. When you end, the check is run for you: ${commands.map(each => `\`${each}\``).join(', then ')}.
@@ -57,12 +55,9 @@ ${ran.exitCode ? `It fails now. ${describeRun(ran)}` : 'It passes now, and must 
 ${earlier.length ? `\nThe edits of earlier rounds are still there. Undo those that did not help, and do not repeat them:\n${bullets(earlier)}\n` : ''}
 Find the cause before you edit, and mend it for every input, not only those that are tested. Do not delete, skip or loosen a test
 or the check unless the task asks for that. Each test that you touch is reported.
-End with a few sentences on the cause and what you changed. If you cannot work, as when you may not edit files, start your
-answer with "BLOCKED:" and say why. Being unable to run the check yourself is no obstacle.
-
-${groundRules(true)}`,
+End with a few sentences on the cause and what you changed.`,
+    { edits: true },
   )
-  return summary?.trimStart().startsWith('BLOCKED:') ? fail(label, summary.trim()) : summary
 }
 
 // The first check costs nothing, and shows before any agent is paid whether the command can run.

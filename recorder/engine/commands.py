@@ -1,5 +1,7 @@
 """Journals what a script does, with what only the recorder can add: times, keys and sources."""
 
+from pathlib import Path
+
 from flowtape._recorder.clock import now
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.routing import Router
@@ -89,7 +91,7 @@ class CommandWriter:
         launch = self._launch
         language = launch.script.ref.language
         try:
-            return children.find_child(asked, launch.saved, language)
+            found = children.find_child(asked, launch.saved, language)
         except children.MissingChild:
             recorded = self._recorded_child(asked)
             if not recorded or recorded.language != language:
@@ -97,6 +99,23 @@ class CommandWriter:
             if self._router and self._is_someone_elses(recorded):
                 self._router.outside_script = True
             return recorded_script(recorded, self._run.sources)
+        return self._before_upgrade(asked, found) or found
+
+    def _before_upgrade(self, asked: ev.ChildAsked, found: Script) -> Script | None:
+        """A bundled child stays as it was recorded, or its new prompts would be paid for again."""
+        bundled, parent = self._launch.saved.bundled, self._launch.script.ref
+        if Path(found.ref.path).parent != bundled:
+            return None
+        # A bundled parent needs the children of its own release.
+        of_parent = parent.source if Path(parent.path).parent == bundled else None
+        recorded = self._recorded_child(asked, of_parent)
+        if not recorded or not self._run.sources[recorded.source]:
+            return None
+        # flowtape may be installed elsewhere by now.
+        was_bundled = Path(recorded.path).parts[-3:] == Path(found.ref.path).parts[-3:]
+        if not was_bundled or recorded.language != "javascript" or self._is_someone_elses(recorded):
+            return None
+        return recorded_script(recorded, self._run.sources)
 
     def _is_someone_elses(self, child: ev.ScriptRef) -> bool:
         """The user's own --script can still reach a child that only a recording holds."""
@@ -107,8 +126,12 @@ class CommandWriter:
         theirs = (ref.source for each in attempts[:first] for ref in each.children.values())
         return child.source in theirs
 
-    def _recorded_child(self, asked: ev.ChildAsked) -> ev.ScriptRef | None:
+    def _recorded_child(
+        self, asked: ev.ChildAsked, parent_source: str | None = None
+    ) -> ev.ScriptRef | None:
         for attempt in reversed(self._run.attempts[:-1]):
+            if parent_source not in (None, attempt.started.script.source):
+                continue
             for old in (each for each in attempt.commands if isinstance(each, ev.ChildAsked)):
                 same = old.name == asked.name and old.path == asked.path
                 if same and old.child in attempt.children:

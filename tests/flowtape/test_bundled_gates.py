@@ -17,7 +17,7 @@ SURVEYS = {
 }
 REPRODUCTION = {"expected": "test_a fails", "command": "pytest test_a.py"}
 DIAGNOSIS = {"reproduces": True, "cause": "a.py:1 subtracts", "fix": "Add"}
-GATES = {"command *": exits(0), "judge *": PASS, "*": lambda label: {"output": f"made in {label}"}}
+GATES = {"command *": exits(0), "judge *": PASS, "*": lambda label: f"made in {label}"}
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_gated_steps_sends_failures_back_and_output_on():
     [
         ({"command for *": exits(1)}, [("failed", 3)]),
         ({"command for *": FAILS}, [("incomplete", 1)]),
-        ({"a, *": {"output": "", **BLOCKED}}, [("incomplete", 1)]),
+        ({"a, *": "**BLOCKED:** I may not edit"}, [("incomplete", 1)]),
         ({"judge 2 *": FAIL}, [("passed", 1), ("failed", 3)]),
         ({"judge 2 *": PASS | BLOCKED}, [("passed", 1), ("incomplete", 1)]),
         ({"judge 2 *": THROWS, "judge 3 *1": FAIL}, [("passed", 1), ("incomplete", 2)]),
@@ -160,6 +160,11 @@ def test_docs_and_dashboard_write_from_their_survey_and_are_checked(name, subjec
     prompt = run.calls[run.writers[0]].prompt
     assert (run.result["verdict"], len(run.calls)) == (good, 7)
     assert "hits_total" in prompt and "Like the others" in prompt
+    checked = run.result["checked"]
+    assert checked["byCommand"] == {"command": "lint", "exitCode": 0}
+    assert [review["reasons"] for review in checked["byReading"]] == ["Fine"] * 3
+    assert Played(name, "hits", SURVEYS | GATES).result["checked"]["byCommand"] is None
+    assert play({"command for *": exits(1)}).result["checked"]["byReading"] == []
     assert play({"judge 2 *": FAIL}).result["verdict"] == "issues remain"
     assert play({"judge 2 *": FAILS}).result["verdict"] == "incomplete"
     empty = play({"* behaviour": {"facts": []}, "* metrics": {"metrics": [], "gaps": []}})

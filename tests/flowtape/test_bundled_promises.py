@@ -40,7 +40,7 @@ COSTLIEST = SURVEYS | {
     "judge ?": scores(A=1, B=1, C=1, D=1),
     "judge * round 3": PASS,
     "judge *": FAIL,
-    "*, round ?": {"output": "o"},
+    "*, round ?": "Done",
     "reproduce *": REPRODUCTION,
     "diagnose 1": DIAGNOSIS | {"reproduces": False},
     "diagnose 2": DIAGNOSIS,
@@ -68,6 +68,7 @@ def test_a_copy_runs_dry(cli, name):
     run = flowtape.run(shutil.copy(BUNDLED / f"{name}.js", cli.project), ARGS[name], backend="dry")
     assert (run.status, run.result["failures"]) == ("completed", [])
     assert run.calls.total > 1
+    assert name != "bugfix" or run.result["fix"]["rounds"] == 1
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -79,7 +80,8 @@ def test_each_is_incomplete_when_every_agent_fails(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_manual_has_the_most_calls_and_only_those_who_edit_may_write(name):
-    run = Played(name, ARGS[name], COSTLIEST | {"merge": MERGES.get(name)})
+    args = {"readOnly": True} if name == "bughunt" else ARGS[name]
+    run = Played(name, args, COSTLIEST | {"merge": MERGES.get(name)})
     row = next(line for line in MANUAL.splitlines() if line.startswith(f"| [`{name}`]"))
 
     assert run.failed == []
@@ -94,7 +96,7 @@ def test_the_manual_has_the_most_calls_and_only_those_who_edit_may_write(name):
 )
 def test_those_who_search_can_be_given_the_runs_tools(name, user):
     first = {"bughunt": "scope", "deep-research": "question", "investigate": "symptom"}[name]
-    run = Played(name, {first: "x", "readOnly": False}, COSTLIEST)
+    run = Played(name, {first: "x"} | ({} if name == "bughunt" else {"readOnly": False}), COSTLIEST)
     checker = "check" if user == "research" else "sceptic"
     assert {label.split()[0] for label in run.writers} == {user, checker}
 
@@ -139,3 +141,23 @@ def test_a_backend_without_tools_is_refused_before_any_request(cli, api):
     child = flowtape.run(cli.script("return workflow('bughunt')"))
     assert (child.status, "needs agents with tools" in child.error) == ("failed", True)
     assert not api.requests
+
+
+@pytest.mark.parametrize("as_child", [False, True])
+def test_a_resume_after_an_upgrade_pays_again_only_if_asked(cli, tmp_path, monkeypatch, as_child):
+    installed = shutil.copytree(BUNDLED, tmp_path / "flowtape/workflows")
+    monkeypatch.setattr("flowtape.operations.lookup.BUNDLED", installed)
+    prompts = []
+
+    def agent(task):
+        prompts.append(task.prompt)
+        return {"bugs": [], "finished": True, "obstacle": ""}
+
+    run = flowtape.run("bughunt-lite" if as_child else "bughunt", backend=agent)
+    prompts.clear()
+    for path in installed.glob("bughunt*.js"):
+        path.write_text(path.read_text().replace("Hunt for bugs in", "Seek in") + "// New\n")
+
+    assert (flowtape.resume(run, backend=agent).result, prompts) == (run.result, [])
+    flowtape.resume(run, script="bughunt-lite" if as_child else "bughunt", backend=agent)
+    assert prompts[0].startswith("Seek in")
