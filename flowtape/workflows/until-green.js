@@ -15,6 +15,7 @@ const TEST_PATHS = [
   /[a-z0-9](Tests?|Spec|IT)\.\w+$|(^|\/)[Tt]est[A-Z]|Tests\/|\.(snap|golden|feature|bats)$/,
   /(^|\/)(conftest\.py|pytest\.ini|tox\.ini|noxfile\.py|phpunit\.xml|\.rspec|\.mocharc|(jest|vitest|playwright|cypress|karma)\.conf)/,
 ]
+const RUNS_SCRIPTS = /(^|\/)((ba|da|z)?sh|python[\d.]*|node|deno|bun|tsx|ruby|perl|php|lua|Rscript|pwsh|make|\w*test|jest|mocha|rspec)$/
 
 const several = textsArg(undefined, 1, 5)
 const { check, task, maxRounds } = readArgs('until-green', {
@@ -84,8 +85,11 @@ while (!stopped) {
   else if (round === maxRounds) stopped = 'maxRounds'
 }
 
-// A script that the command names, as in `sh check.sh`, can be loosened like any test.
-const named = commands.flatMap(command => command.split(/[\s'"=]+|::/)).map(word => word.replace(/^\.\//, ''))
+// A script that the command runs, as in `sh check.sh`, can be loosened like any test. What `mypy app.py` names is the work.
+const named = commands
+  .map(command => command.trim().split(/[\s'"=]+|::/))
+  .flatMap(words => (words.some(word => RUNS_SCRIPTS.test(word)) ? words : words.slice(0, 1)))
+  .map(word => word.replace(/^\.\//, ''))
 const changed = changedBetween(first, last)
 const changedTests = changed && changed.filter(path => named.includes(path) || TEST_PATHS.some(pattern => pattern.test(path)))
 if (!changed) log('Which files changed is not known, so changed tests cannot be reported')

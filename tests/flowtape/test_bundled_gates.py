@@ -68,6 +68,9 @@ def test_until_green_knows_tests_by_their_usual_names():
     changes = [{"path": path, "status": "removed", "version": None} for path in tests + others]
     answers = {"check 0": exits(1), "check 1": exits(0) | {"changes": changes}, "*": "Done"}
     assert Played("until-green", "./bin/verify", answers).result["changedTests"] == sorted(tests)
+    for check, is_test in ("uv run python3 latest.py", True), ("mypy latest.py", False):
+        found = Played("until-green", check, answers).result["changedTests"]
+        assert ("latest.py" in found) == is_test
 
 
 def test_until_green_learns_from_the_files_what_changed_and_resumes_without_paying_again(cli):
