@@ -137,7 +137,7 @@ def _section(context: Context) -> dict[str, Any]:
 def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:
     """Choose the backend and the model. What the user gave this very run goes first."""
     # Nothing confines the user's command, so only their own settings may choose it.
-    confined = BACKENDS.keys() - {"command"}
+    confined = BACKENDS.keys() - {"command", "acp"}
     earlier = recorded.backend if recorded.backend in confined - {DRY} else None
     suggested = project.get("backend") if project.get("backend") in confined else None
     backend = earlier or own.get("backend") or suggested or client

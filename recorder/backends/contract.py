@@ -167,6 +167,11 @@ class Backend(Struct, frozen=True, kw_only=True):
     # Whether it enforces `Task.read_only`. One whose tools are unknown can only pass that on, like
     # any permission, so the engine fails such a call if files change.
     read_only: bool = False
+    # Whether the run's permissions let its agents change no file. Where its tools are unknown,
+    # the engine then checks each call as it does one that is `readOnly`.
+    only_reads: bool = False
+    # Whether it writes `Task.transcript` although its tools are unknown.
+    transcripts: bool = False
     # Deletes a conversation that it reported, if it is still there. Only a backend that has this
     # is given a `Task.session`. Its module also has it, as `remove_session(id, environment)`.
     remove_session: Callable[[str], None] | None = None

@@ -177,7 +177,7 @@ class LiveCall:
                 repairing = False
                 continue
             context.backoff.answered += 1
-            if self._files and (broken := self._files.read_only_breach(context.run)):
+            if self._files and (broken := self._files.read_only_breach(context.run, self._backend)):
                 raise self._fail("read_only", broken)
             accepted = self._accept(answer)
             if not isinstance(accepted, Rejection):
@@ -193,7 +193,7 @@ class LiveCall:
                 await context.files.check.restart(call)
         settings = context.launch.settings
         may_write = self._backend.tools == "unknown" or grants_more(settings, Settings())
-        may_write &= not call.read_only
+        may_write &= not (call.read_only or self._backend.only_reads)
         if call.read_only and self._backend.tools == "unknown":
             context.note(
                 "read-only-unenforced",
@@ -246,7 +246,7 @@ class LiveCall:
         return None
 
     def _transcript(self) -> str | None:
-        if self._backend.tools != "reported":
+        if self._backend.tools != "reported" and not self._backend.transcripts:
             return None
         call = self._call
         return f"{files.TRANSCRIPTS}/{call.attempt}-{call.number}-{len(call.tries) + 1}.jsonl"

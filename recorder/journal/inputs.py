@@ -21,7 +21,7 @@ NAMED: tuple[Use, ...] = ("edited", "read", "declared")
 # The clients load these unasked, from the working folder and above each file that they read. Saved
 # workflows are no instructions, and an agent's definition is part of its call's key.
 _INSTRUCTIONS = re.compile(
-    r"(?P<folder>(?:.*/)?)(?:(?:CLAUDE|AGENTS)(?:\.local|\.override)?\.md"
+    r"(?P<folder>(?:.*/)?)(?:(?:CLAUDE|AGENTS|GEMINI)(?:\.local|\.override)?\.md"
     r"|\.(?:claude/(?!workflows/|agents/|worktrees/)|agents/|codex/).+)",
     re.DOTALL,
 )

@@ -5,8 +5,8 @@ import os
 import re
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any, Literal
 
 import msgspec
@@ -44,10 +44,13 @@ class EventParser(ABC):
 
     # Whether it goes on writing to the client through `control`, so that stdin must stay open.
     replies = False
+    # Whether the transcript has each event as it came. If not, the parser calls `transcribe`.
+    verbatim = True
 
     def __init__(self, task: Task, reporter: Reporter, redact: Redact) -> None:
         self.task, self.reporter, self.redact = task, reporter, redact
         self.control = Control()
+        self.transcribe: Callable[[Event], None] = lambda _: None
         # The client's id for the conversation, once the client has named it.
         self.session: str | None = None
         self.tools: dict[str, ev.ToolUsed] = {}
@@ -120,8 +123,11 @@ def find_client(name: str, package: str, environment: Mapping[str, str], *, need
 class Client:
     """An installed coding client."""
 
-    def __init__(self, name: str, package: str, environment: Mapping[str, str]) -> None:
-        self._program = find_client(name, package, environment, needed_by=f"The {name} backend")
+    def __init__(
+        self, name: str, package: str, environment: Mapping[str, str], program: str | None = None
+    ) -> None:
+        needed_by = f"The {name} backend"
+        self._program = program or find_client(name, package, environment, needed_by=needed_by)
         self._environment = environment
         self.launcher = Launcher()
         self.redact = redactor(secrets_in_environment(environment))
@@ -154,7 +160,13 @@ class Client:
         )
         return said.decode(errors="replace")
 
-    async def run(self, arguments: Sequence[str], stdin: bytes, parser: EventParser) -> Any:
+    async def run(
+        self,
+        arguments: Sequence[str],
+        stdin: bytes,
+        parser: EventParser,
+        environment: Mapping[str, str] | None = None,
+    ) -> Any:
         """Run the client once and return the parser's answer."""
         task = parser.task
         lines = _Lines(parser)
@@ -164,7 +176,7 @@ class Client:
                 [self._program, *arguments],
                 control=parser.control,
                 cwd=task.cwd,
-                environment=child_environment(self._environment, task),
+                environment=child_environment(environment or self._environment, task),
                 output=lines.feed,
                 alive=parser.reporter.alive,
                 kill_marker=task.kill_marker,
@@ -176,8 +188,8 @@ class Client:
                 raise
             ending = Exit(-signal.SIGTERM, "")
         finally:
-            lines.close()
-            parser.finish()
+            with closing(lines):
+                parser.finish()
             for id, tool in parser.tools.items():
                 if tool.state == "running":
                     parser.end_tool(id, "failed")
@@ -210,6 +222,7 @@ class _Lines:
         self._pending = bytearray()
         self._received = 0
         self._transcript = None
+        parser.transcribe = self._transcribe
         if path := parser.task.transcript:
             try:
                 self._transcript = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -236,15 +249,19 @@ class _Lines:
         if self._transcript is not None:
             os.close(self._transcript)
 
-    def _take(self, line: str) -> None:
-        event = decode_event(line) or {"type": "text", "text": line}
-        # A message that arrives in pieces is printed whole as well.
-        if self._transcript is not None and event.get("type") != "stream_event":
+    def _transcribe(self, event: Event) -> None:
+        if self._transcript is not None:
             text = self._parser.redact(_encoded(event))
             try:
                 os.write(self._transcript, f"{text}\n".encode())
             except OSError as error:
                 raise _unwritable(error) from None
+
+    def _take(self, line: str) -> None:
+        event = decode_event(line) or {"type": "text", "text": line}
+        # A message that arrives in pieces is printed whole as well.
+        if self._parser.verbatim and event.get("type") != "stream_event":
+            self._transcribe(event)
         try:
             self._parser.take(event)
         except (
@@ -280,7 +297,8 @@ def _encoded(event: Event) -> str:
 
 
 def _type_of(event: Event) -> str:
-    return kind[:100] if isinstance(kind := event.get("type"), str) else "nameless"
+    kind = event.get("type") or event.get("method")
+    return kind[:100] if isinstance(kind, str) else "nameless"
 
 
 def _unwritable(error: OSError) -> BackendError:

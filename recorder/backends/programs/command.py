@@ -21,7 +21,7 @@ from flowtape._recorder.settings import Settings
 
 def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
     """Return the backend for `settings.command`."""
-    command = _parse(settings.command or "", environment)
+    command = parse_command("command", settings, environment)
     launcher, redact = Launcher(), redactor_for(environment, settings)
     inherited = {k: v for k, v in environment.items() if not k.startswith("FLOWTAPE_CALL_")}
 
@@ -67,13 +67,14 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
     )
 
 
-def _parse(command: str, environment: Mapping[str, str]) -> list[str]:
+def parse_command(backend: str, settings: Settings, environment: Mapping[str, str]) -> list[str]:
+    """Return the words of --command, with the program's full path."""
     try:
-        words = shlex.split(command)
+        words = shlex.split(settings.command or "")
     except ValueError as error:
         raise InputError(f"--command cannot be split into words: {error}.") from None
     if not words:
-        raise InputError("The command backend needs a program: add --command 'PROGRAM ARGS'.")
+        raise InputError(f"The {backend} backend needs a program: add --command 'PROGRAM ARGS'.")
     program = find_program(words[0], environment)
     if program is None:
         raise InputError(

@@ -1,4 +1,4 @@
-"""An agent's transcript as a conversation. It reads what Claude Code and Codex write.
+"""An agent's transcript as a conversation. It reads what each coding client writes.
 
 A journal may be someone else's, so a transcript is opened only if it lies in the run's folder.
 """
@@ -56,6 +56,12 @@ def _turns(line: str) -> Iterator[Turn]:
                     yield turn
         case {"type": "item.completed", "item": item}:
             yield from _codex_turns(item)
+        case {"sessionUpdate": "agent_message_chunk", "content": content}:
+            yield Turn("agent", _text(content))
+        case {"sessionUpdate": "agent_thought_chunk", "content": content}:
+            yield Turn("thinking", _text(content))
+        case {"sessionUpdate": "tool_call"}:
+            yield from _acp_turns(event)
 
 
 def _claude_turn(speaker: str, block: Any) -> Turn | None:
@@ -83,6 +89,14 @@ def _codex_turns(item: Any) -> Iterator[Turn]:
             yield Turn("output", output)
         case {"type": str(kind), **details}:
             yield Turn("tool", f"{kind} {_text(details)}")
+
+
+def _acp_turns(tool: dict[str, Any]) -> Iterator[Turn]:
+    given = (tool.get("kind"), tool.get("rawInput") or tool.get("title"))
+    yield Turn("tool", " ".join(_text(each) for each in given if each))
+    if isinstance(parts := tool.get("content"), list) and parts:
+        blocks = (each.get("content", each) if isinstance(each, dict) else each for each in parts)
+        yield Turn("output", "\n".join(map(_text, blocks)))
 
 
 def _text(value: Any) -> str:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from flowtape._recorder.backends.contract import Backend
 from flowtape._recorder.engine.files.snapshots import Snapshots
 from flowtape._recorder.engine.files.workspace import Workspace
 from flowtape._recorder.journal import events as ev
@@ -71,15 +72,21 @@ class CallFiles:
             with suppress(Conflict):
                 await self._worktree.write(writes_for(self._worktree.contents, changes), "reverted")
 
-    def read_only_breach(self, run: Run) -> str | None:
-        """Say which files changed in spite of `readOnly`, where the backend cannot enforce it."""
+    def read_only_breach(self, run: Run, backend: Backend) -> str | None:
+        """Say which files changed without permission, where the backend cannot prevent it."""
+
+        def only_reads(call: Call) -> bool:
+            is_alike = any(each.started.backend == backend.name for each in call.tries[-1:])
+            return call.read_only or (backend.only_reads and is_alike)
+
         call = self._call
-        if not (call.read_only and call.tries[-1].started.tools == "unknown"):
+        if not (only_reads(call) and backend.tools == "unknown"):
             return None
         # A change that a neighbour was allowed to make is taken for that one's.
         edits = run.files.edits([call.ref])
-        paths = [each.path for each in edits if all(run.call(a).read_only for a in each.authors)]
-        return f"The call is readOnly, and {listed(paths)} changed while it ran." if paths else None
+        paths = [each.path for each in edits if all(only_reads(run.call(a)) for a in each.authors)]
+        why = "The call is readOnly" if call.read_only else "The run grants no edits"
+        return f"{why}, and {listed(paths)} changed while it ran." if paths else None
 
     def relative(self, access: ev.Access) -> ev.Access:
         """Return it with the journal's paths. The files that it names are followed from now on."""
