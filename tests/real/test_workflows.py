@@ -109,3 +109,30 @@ def test_the_manual_says_which_run_in_claude_code(cli, client):
         else:
             assert reasons == [], name
         assert (result["verdict"] == "incomplete") == bool(reasons), name
+
+
+@loopback_only
+def test_read_only_reviewers_see_the_diff_and_researchers_have_the_web(cli, client):
+    commit_the_bug(cli)
+    cli.write("calc.py", CODE.format("+"))
+    respond, requests = client.respond, []
+
+    def respond_or_look(request, serial):
+        requests.append(request)
+        reply = respond(request, serial)
+        if "Review a change" in request.prompt and not request.turn:
+            reply.blocks = [mock_api.tool_block(serial, "Bash", {"command": "git diff HEAD"})]
+        if "Research this part" in request.prompt and request.turn < 2:
+            steps = [("ToolSearch", {"query": "select:WebSearch"}), ("WebSearch", {"query": "why"})]
+            reply.blocks = [mock_api.tool_block(serial, *steps[request.turn])]
+        return reply
+
+    client.respond = respond_or_look
+    cli("run", "review-branch", "--args", json.dumps({"dimensions": ["a"], "sceptics": 1}), *GRANTS)
+    assert any("+    return a + b" in json.dumps(each.body) for each in requests)
+
+    args = json.dumps({"question": "Why?", "maxRounds": 1})
+    cli("run", "deep-research", "--args", args, "--allow-tools", "WebSearch,WebFetch")
+    # The client searches through a request of its own, which it sends only if the tool is allowed.
+    tools = (tool for each in requests for tool in each.body.get("tools", ()))
+    assert any(tool["name"] == "web_search" for tool in tools)
