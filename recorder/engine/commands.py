@@ -62,7 +62,7 @@ class CommandWriter:
     def _take_call(self, call: ev.CallMade) -> None:
         if "agentType" in call.options:
             call.definition = self._definition(str(call.options["agentType"]))
-        call.key = self._keys.of(call, call.prompt)
+        call.key = self._keys.in_run(call)
         self._journal.append(call)
         for option in call.options.keys() - self._known_options:
             self._known_options.add(option)

@@ -4,6 +4,7 @@ Position, label, phase, timeouts, the run's settings and the script's language p
 """
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -52,6 +53,13 @@ def _digest(value: Any) -> str:
     return sha256(_encode(_canonical(value))).hexdigest()
 
 
+def named_as_now(options: dict[str, Any]) -> dict[str, Any]:
+    """A release that did not know `readOnly` recorded it under Python's name."""
+    if "read_only" not in options:
+        return options
+    return {"readOnly" if name == "read_only" else name: v for name, v in options.items()}
+
+
 class Keys:
     """Computes the keys of one run's calls. A schema is hashed once, not once a call."""
 
@@ -62,6 +70,22 @@ class Keys:
     def is_right(self, call: ev.CallMade, prompt: str, format: int) -> bool:
         """Check a recorded key. A release that did not know an option left it out."""
         return any(call.key == self.of(call, prompt, format, each) for each in ((), _LATER_OPTIONS))
+
+    def in_run(self, call: ev.CallMade) -> str:
+        """Return a new call's key. If the run knows the call by such an older key, it keeps it."""
+        key = self.of(call, call.prompt)
+        return self._older_keys.get(key, key)
+
+    @cached_property
+    def _older_keys(self) -> dict[str, str]:
+        older = {}
+        for call in (call for attempt in self._run.attempts[:-1] for call in attempt.calls):
+            options = named_as_now(call.made.options)
+            if any(options.get(name) is True for name in _LATER_OPTIONS):
+                made = msgspec.structs.replace(call.made, options=options)
+                if made.key == self.of(made, call.prompt, ignoring=_LATER_OPTIONS):
+                    older[self.of(made, call.prompt)] = made.key
+        return older
 
     def of(
         self, call: ev.CallMade, prompt: str, format: int = ev.FORMAT, ignoring: Iterable[str] = ()

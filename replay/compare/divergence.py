@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.keys import KEYED_OPTIONS
+from flowtape._recorder.journal.keys import KEYED_OPTIONS, named_as_now
 from flowtape._recorder.journal.model import Attempt, Run
 from flowtape._recorder.script.source import Script, source_line
 from flowtape._replay.compare.changes import as_json, differences, shared_start
@@ -38,7 +38,7 @@ def is_question(command: ev.Command) -> bool:
 def question(command: ev.Command) -> object:
     """Return what must be equal for a recorded answer to fit."""
     if isinstance(command, ev.CallMade):
-        options = _options(command)
+        options = named_as_now(command.options)
         return command.prompt, {name: options[name] for name in KEYED_OPTIONS.intersection(options)}
     return (command.name, command.path) if isinstance(command, ev.ChildAsked) else "timer"
 
@@ -47,7 +47,13 @@ def statement(command: ev.Command) -> object:
     """Return what must be equal for a replay to be identical."""
     match command:
         case ev.CallMade():
-            return command.prompt, _options(command), command.label, command.phase, command.child
+            return (
+                command.prompt,
+                named_as_now(command.options),
+                command.label,
+                command.phase,
+                command.child,
+            )
         case ev.Returned():
             # As text, because Python takes True for 1.
             return msgspec.json.encode(ev.present(command.value))
@@ -55,13 +61,6 @@ def statement(command: ev.Command) -> object:
             return command.error.kind, command.error.message
         case _:
             return _fields(command)
-
-
-def _options(call: ev.CallMade) -> dict[str, Any]:
-    """A release that did not know `readOnly` recorded it under Python's name."""
-    if "read_only" not in call.options:
-        return call.options
-    return {"readOnly" if name == "read_only" else name: v for name, v in call.options.items()}
 
 
 def _fields(command: ev.Command) -> dict[str, Any]:

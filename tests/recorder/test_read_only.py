@@ -2,6 +2,7 @@
 
 import flowtape
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal import keys
 from flowtape._recorder.journal.keys import Keys
 from tests.support.file_agents import Project
 
@@ -38,3 +39,14 @@ def test_it_is_in_the_key_and_a_key_from_before_it_was_known_is_still_right():
     plain = keys.of(ev.CallMade(call=1, prompt="a"), "a")
     call = ev.CallMade(call=1, prompt="a", options={"readOnly": True}, key=plain)
     assert keys.of(call, "a") != plain and keys.is_right(call, "a", ev.FORMAT)
+
+
+def test_a_run_from_before_it_was_known_resumes_without_paying(cli, monkeypatch):
+    script, asked = cli.script("return [await agent('a', {readOnly: true}), await agent('b')]"), []
+    with monkeypatch.context() as earlier:
+        earlier.setattr(keys, "KEYED_OPTIONS", keys.KEYED_OPTIONS - {"readOnly"})
+        run = flowtape.run(script, backend=lambda task: "paid")
+    for _ in range(2):
+        assert flowtape.resume(run, backend=asked.append).result == ["paid", "paid"]
+    assert asked == []
+    cli("audit", "last")
