@@ -61,6 +61,7 @@ def lint(syntax: Syntax, phases: tuple[str, ...]) -> list[Diagnostic]:
         _malformed_options(scopes, options),
         _malformed_commands(scopes),
         _questions_for_people(scopes, options),
+        _ignored_by_claude_code(scopes, options),
         _promises_in_parallel(scopes),
         _undeclared_phases(scopes, options, phases),
         _unguarded_budget_loops(scopes),
@@ -153,6 +154,21 @@ def _questions_for_people(
     for name, _, node in options:
         if name == "backend" and scopes.value(node) == HUMAN:
             yield node, "warning", "human-backend", message
+
+
+def _ignored_by_claude_code(
+    scopes: Scopes, options: list[tuple[str, Node, Node]]
+) -> Iterator[Problem]:
+    """Only a script in Claude Code's own folder is likely to be run by it."""
+    if "/.claude/workflows/" not in f"/{scopes.syntax.path}":
+        return
+    for option, value, instead in (
+        ("backend", EXEC, "give this command to a model"),
+        ("readOnly", True, "let this agent write"),
+    ):
+        uses = (n for name, _, n in options if name == option and scopes.value(n) == value)
+        message = f"Claude Code also runs scripts in this folder, and would {instead}"
+        yield from ((node, "warning", "flowtape-only", message) for node in islice(uses, 1))
 
 
 def _malformed_commands(scopes: Scopes) -> Iterator[Problem]:
