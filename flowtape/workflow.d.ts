@@ -56,8 +56,10 @@ declare namespace Workflow {
   }
 
   interface ExecResult {
-    /** 128 and the signal's number, if one killed the program. */
+    /** 128 and the signal's number, if one killed the program. 124 if it timed out. */
     exitCode: number
+    /** It was ended for a time limit. `output` is what it had written. */
+    timedOut?: true
     /** Stdout and stderr as they were written. Of more than 256 KB, the two ends. */
     output: string
     /** On request, every file that the run's agents have changed so far. Null if that is not known. */
@@ -74,7 +76,7 @@ declare namespace Workflow {
   type Results<Result> = Promise<(Awaited<Result> | null)[]>
 }
 
-/** Runs a command that --allow-exec allows, with no shell. Gives null if it cannot start, or times out. */
+/** Runs a command that --allow-exec allows, with no shell. Gives null if it cannot start. */
 declare function agent(command: string, options: Workflow.ExecOptions): Promise<Workflow.ExecResult | null>
 /**
  * Asks one agent. Gives null if the call fails. Throws if the schema is invalid, if no answer

@@ -3,6 +3,7 @@
 The try is journalled as one use of a tool that may have seen every file.
 """
 
+import asyncio
 import shlex
 from typing import Any
 
@@ -17,11 +18,15 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.permissions import NOT_ALLOWED, may_execute, rule_for
 from flowtape._recorder.redaction import redactor_for
+from flowtape._recorder.reuse.commands import files_are_known
 from flowtape._recorder.reuse.compare import Disk
 from flowtape._recorder.reuse.undo import edits_on_disk
 from flowtape._recorder.script.options import malformed_command, shell_syntax
 from flowtape._recorder.settings import EXEC
 from flowtape._recorder.text import shell_word
+
+# The exit code that `timeout` gives.
+_TIMED_OUT = 124
 
 
 class LiveCommand(LiveCall):
@@ -36,7 +41,7 @@ class LiveCommand(LiveCall):
                 context.note("no-shell", warning, call.number)
             value = await super().answer()
         if call.made.options.get("changes"):
-            is_known = self._backend.placeholder or self._files_are_known()
+            is_known = self._backend.placeholder or files_are_known(context.run)
             value["changes"] = agents_changes(context.run) if is_known else None
         return value
 
@@ -48,6 +53,9 @@ class LiveCommand(LiveCall):
             return
         rule = redactor_for(launch.environment, launch.settings)(rule_for(self._call.prompt))
         how = "The user can resume from a shell, and add" if launch.delegation else "Add"
+        if launch.settings.allow_exec:
+            # The flag replaces a run's rules.
+            how = f"{how}, beside a flag for each rule that the run has,"
         raise Paused(
             NOT_ALLOWED,
             f"No rule allows the command of call {self._call.number}."
@@ -63,6 +71,12 @@ class LiveCommand(LiveCall):
         except BackendError as error:
             self._end_tool("failed")
             raise self._fail(error.kind, str(valid_error(error))) from None
+        if "exitCode" not in value:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
+            # A test that hangs has failed, and what it wrote until then says which one it is.
+            output = f"{value['output']}\n[{self._deadline.explain()}]\n".removeprefix("\n")
+            value = {"exitCode": _TIMED_OUT, "output": output, "timedOut": True}
         self._end_tool("done")
         return value
 
@@ -70,7 +84,8 @@ class LiveCommand(LiveCall):
         """A check that changed nothing must not make a resume pay for later agents again."""
         call, history = self._call, self._context.run.files
         wrote = call.ref in history.written_by or call.ref in history.in_worktree
-        writes = wrote or not self._files_are_known()
+        # Where files are not known, every resume repeats a command. That alone costs no agent.
+        writes = wrote or not (files_are_known(self._context.run) or call.check)
         self.record(replace(call.tries[-1].tools[EXEC], state=state, writes=writes, at=now()))
 
     def _begin_try(self, task: Task) -> None:
@@ -90,11 +105,6 @@ class LiveCommand(LiveCall):
 
     def _transcript(self) -> None:
         return None
-
-    def _files_are_known(self) -> bool:
-        run = self._context.run
-        has_failed = any(each.code == "snapshot-failed" for each in run.latest.notices)
-        return run.files.scope in ("content", "versions") and not has_failed
 
 
 def agents_changes(run: Run) -> list[dict[str, Any]]:

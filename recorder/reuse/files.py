@@ -14,6 +14,7 @@
 6. A result made without tools is in doubt once the backend has them.
 7. A command (`exec`) is free, so it is never in doubt: it runs again, on the files as they are.
    So does one that follows a live command, which may have changed what no snapshot sees.
+   `commands.py` has the other reasons.
 
 The answer `keep` uses those results, and is journalled so that it is not asked for again. `redo`
 takes out the calls' edits, except in files that the user has changed since, and runs them.
@@ -34,6 +35,7 @@ from flowtape._recorder.journal.history import Step, Version
 from flowtape._recorder.journal.inputs import NAMED, Inputs, inputs_of
 from flowtape._recorder.journal.model import Call, CallRef, Run
 from flowtape._recorder.permissions import grants_more
+from flowtape._recorder.reuse.commands import why_run_again
 from flowtape._recorder.reuse.compare import Comparer, Comparison, Disk
 from flowtape._recorder.reuse.question import Doubt, changed_since, listed
 from flowtape._recorder.reuse.undo import Writers, edits_on_disk, entangled, undone
@@ -232,6 +234,8 @@ class FileRule:
             return Verdict("file-changed", message, paths)
         if result.is_command and self._has_live_command:
             return Verdict("file-changed", "an earlier command ran again")
+        if result.is_command and (why := why_run_again(self._run, call, result)):
+            return Verdict("file-changed", why)
         if result.ref in self._redo:
             return Verdict("redone", "its edits cannot be told from those of a call that is redone")
         if comparison.behind:

@@ -1,15 +1,19 @@
 """`agent(command, {backend: 'exec'})`: what may run, what it gives, and when it runs again."""
 
+import asyncio
 import json
+import os
 import shlex
 from pathlib import Path
 
 import pytest
 
 import flowtape
+from flowtape._recorder import system
 from flowtape._recorder.engine import caps
 from flowtape._recorder.permissions import may_execute, rule_for
 from flowtape._recorder.settings import Settings
+from flowtape._recorder.workspace import listing
 from tests.support.agents import eventually, running
 from tests.support.file_agents import Project
 
@@ -124,12 +128,14 @@ def test_programs_that_end_badly(cli, monkeypatch):
         cli,
         sh("kill -SEGV $$"),
         *map(ex, ["no-such-program", "", "echo 'open", "echo \0"]),
-        sh("echo $$ > slow; exec sleep 60", timeoutMs=200),
+        sh("echo $$ > slow; echo so far; exec sleep 60", timeoutMs=200),
         sh("sleep 60 & echo $!; setsid sleep 60 > /dev/null 2>&1 & echo $!; sleep 0.05"),
     )
-    crashed, *failed, left = done.result
+    crashed, *failed, slow, left = done.result
     assert (crashed["exitCode"], "signal 11" in crashed["output"]) == (139, True)
-    assert (done.status, failed) == ("degraded", [None] * 5)
+    assert (done.status, failed) == ("degraded", [None] * 4)
+    assert (slow["exitCode"], slow["timedOut"]) == (124, True)
+    assert slow["output"].startswith("so far\n") and "timeoutMs" in slow["output"]
     pids = [*map(int, left["output"].split()), int((cli.project / "slow").read_text())]
     eventually(lambda: not any(map(running, pids)))
 
@@ -171,12 +177,65 @@ def test_a_check_that_runs_again_and_writes_nothing_costs_no_agent(cli):
     assert states(project) == ["done", "reused", "done"]
 
 
-def test_one_that_was_cut_off_runs_again_without_a_question(cli):
+def test_one_that_timed_out_runs_again_when_it_has_more_time(cli):
     project = Project(cli, ["a"])
-    call = sh("test -e cache || { touch cache; sleep 60; }", timeoutMs=300)
-    project.run(call, allow_exec="sh *")
+    call = sh("test -e cache || { touch cache; sleep 60; }")
+    project.run(call, allow_exec="sh *", timeout=0.3)
     project.resume()
+    assert states(project) == ["reused"]
+    project.resume(timeout=30)
     assert project.latest.calls[0].value == {"exitCode": 0, "output": ""}
+
+
+def test_one_that_is_interrupted_has_no_result_and_runs_again_without_a_question(cli):
+    script = cli.script("return " + sh("test -e cache || { touch cache; sleep 60; }"))
+
+    async def interrupt():
+        task = asyncio.create_task(flowtape.run_async(script, backend=str, allow_exec="sh *"))
+        await asyncio.to_thread(eventually, (cli.project / "cache").exists)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(interrupt())
+    assert flowtape.resume("last", backend=str).result == {"exitCode": 0, "output": ""}
+
+
+@pytest.mark.parametrize("reuse", ["content", None])
+def test_it_runs_again_where_files_are_not_checked(cli, monkeypatch, reuse):
+    project = Project(cli, ["a", "b"], repository=False)
+    if not reuse:
+        monkeypatch.setattr(listing, "recorded_folder", lambda cwd, _: (cwd, "named"))
+    project.run(f"[{ex('cat a')}, await agent('read b'), {ex('cat a')}]", allow_exec="*")
+    for _ in range(2):
+        project.add_line("a")
+        assert project.resume(reuse=reuse) == []
+        outputs = {call.value["output"] for call in project.latest.calls[::2]}
+        assert outputs == {(project.root / "a").read_text()}
+
+
+def test_it_runs_again_after_a_snapshot_has_failed(cli, monkeypatch):
+    cli.write("a", "old")
+    with monkeypatch.context() as broken:
+        broken.setattr(listing, "recorded_folder", lambda *_: os.stat("missing"))
+        done = run(cli, ex("cat a"))
+    cli.write("a", "new")
+    assert flowtape.resume(done, backend=str).result[0]["output"] == "new"
+
+
+def test_a_daemon_that_an_agents_program_starts_at_once_ends_too(cli, monkeypatch):
+    mark, own = system.mark_process, os.getpid()
+    # A mark from outside may come at any time, so here it never does.
+    monkeypatch.setattr(system, "mark_process", lambda *a: os.getpid() == own or mark(*a))
+    script = cli.script("return agent('setsid sleep 70 > /dev/null 2>&1 & echo $!; sleep 0.05')")
+    pid = int(flowtape.run(script, backend="command", command="sh").result)
+    eventually(lambda: not running(pid))
+
+
+def test_check_warns_of_a_script_that_claude_code_can_run_too(cli):
+    script = cli.script(f"{ex('a')}; {ex('b')}; await agent('c', {{readOnly: true}})")
+    assert flowtape.check(script).findings == []
+    saved = cli.write(".claude/workflows/flow.js", Path(script).read_text())
+    assert [each.code for each in flowtape.check(saved).findings] == ["flowtape-only"] * 2
 
 
 def test_it_is_never_taken_from_another_run(cli):

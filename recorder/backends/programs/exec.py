@@ -3,6 +3,7 @@
 Whether the command may run is the engine's question, since a refusal must come before any try.
 """
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -34,7 +35,10 @@ _DEFAULTS = {"PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
-    """Return the backend whose answers are `{exitCode, output}`."""
+    """Return the backend whose answers are `{exitCode, output}`.
+
+    A command that is cancelled still answers, with its output so far and no `exitCode`.
+    """
     launcher, redact = Launcher(), redactor_for(environment, settings)
     inherited = _DEFAULTS | {k: v for k, v in environment.items() if k not in _WITHHELD}
 
@@ -52,8 +56,9 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
                 alive=reporter.alive,
                 kill_marker=task.kill_marker,
                 with_stderr=True,
-                forks_at_once=True,
             )
+        except asyncio.CancelledError:
+            return {"output": output.text(redact)}
         except BackendError as error:
             # Other commands may work, so this is no reason to pause the run.
             raise BackendError("invalid_request", redact(str(error))) from None

@@ -116,19 +116,14 @@ class Launcher:
         alive: Callable[[], None],
         kill_marker: str | None = None,
         with_stderr: bool = False,
-        forks_at_once: bool = False,
     ) -> Exit:
         """Run a program to its end. If `output` raises, the program is ended as on cancellation.
 
         `with_stderr` gives `output` both streams, in the order in which they were written.
-        `forks_at_once` marks the program before it starts, which is slower. Otherwise a daemon
-        that it starts in its first millisecond can be missed.
         """
         mark = next(self._unused_marks)
-        early_mark = mark if forks_at_once else None
-        process = self._start(command, cwd, environment, with_stderr, early_mark)
+        process = self._start(command, cwd, environment, with_stderr, mark)
         control.pid = process.pid
-        system.mark_process(process.pid, mark)
         self._tell_watchdog(process.pid, kill_marker or "")
         child = _Child(process, control, output, alive)
         try:
@@ -154,7 +149,7 @@ class Launcher:
         cwd: str,
         environment: Mapping[str, str],
         with_stderr: bool,
-        mark: int | None,
+        mark: int,
     ) -> subprocess.Popen[bytes]:
         try:
             if not self._watchdog:
@@ -171,7 +166,7 @@ class Launcher:
                     env=environment,
                     # With no terminal, nothing in it can wait for a password.
                     start_new_session=True,
-                    preexec_fn=partial(_mark_self, mark, in_child) if mark else in_child,
+                    preexec_fn=partial(_mark_self, mark, in_child),
                 )
         except OSError as error:
             raise BackendError("setup", f"cannot start {command[0]}: {error}") from None
@@ -185,6 +180,7 @@ class Launcher:
 
 
 def _mark_self(mark: int, then: Callable[[], None] | None) -> None:
+    """Runs in the child. A mark from outside would come too late for a daemon started at once."""
     system.mark_process(os.getpid(), mark)
     if then:
         then()

@@ -14,8 +14,7 @@ def starting_agent() -> Iterator[Callable[[], None] | None]:
     """Yield the `preexec_fn` for a program that is started in the block, in a new session.
 
     `system.starting_process` would leave the stop signals blocked in all that the agent runs, and
-    a test that suspends a job would hang. Only a `preexec_fn` can unblock them. It makes Python
-    fork, which is slower than vfork, so it is used only when it is needed.
+    a test that suspends a job would hang. Only a `preexec_fn` can unblock them.
     """
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     if not (blocked & _STOPS or _has_terminal()):

@@ -30,8 +30,11 @@ class Files:
             Cache(launch, journal, lambda: self.workspace) if is_real and not launch.plan else None
         )
         # Whether results or conversations of earlier attempts have to be checked.
+        has_commands = (call.is_command for each in run.attempts for call in each.calls)
         self.is_checked = (
-            is_real and len(run.attempts) > 1 and (bool(run.files.trees) or launch.has_tools)
+            is_real
+            and len(run.attempts) > 1
+            and (bool(run.files.trees) or launch.has_tools or any(has_commands))
         )
 
     @cached_property

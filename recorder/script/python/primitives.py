@@ -55,6 +55,7 @@ class ChangedPath(TypedDict):
 
 class ExecResult(TypedDict):
     exitCode: int
+    timedOut: NotRequired[bool]
     output: str
     changes: NotRequired[list[ChangedPath] | None]
 

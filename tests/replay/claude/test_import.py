@@ -163,6 +163,12 @@ def test_what_a_model_answered_in_a_persons_place_is_asked_again(recorded, ask):
     assert [ask("resume", run.id, exit=1)["calls"]["reused"] for _ in "12"] == [0, 1]
 
 
+def test_what_a_model_answered_for_a_command_is_not_its_result(recorded, ask):
+    run = recorded("script-throws")
+    run.edit(run.files, "agent('Only step')", "agent('Only step', { backend: 'exec' })")
+    assert "No rule allows" in ask("resume", run.folder, *ECHO, "--trust", exit=4)["error"]
+
+
 def test_an_import_that_is_cut_short_leaves_the_stored_run_as_it_was(recorded, ask, cli):
     run = recorded("resumed")
     grow = run.rewind(4)
