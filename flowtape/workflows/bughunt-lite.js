@@ -6,6 +6,6 @@ export const meta = {
 }
 
 const { scope } = readArgs('bughunt-lite', { scope: textArg() })
-return workflow('bughunt', { scope, hunters: 3, sceptics: 2, maxRounds: 1, readOnly: true })
+return workflow('bughunt', { scope, hunters: 3, sceptics: 2, maxRounds: 1 })
 
 // flowtape puts here what this file uses of recorder/script/bundled_helpers.js.

@@ -30,8 +30,8 @@ const { scope, hunters, sceptics, maxRounds, quietRounds = Math.min(2, maxRounds
   sceptics: countArg(2, 1, 5),
   maxRounds: countArg(4, 1, 10),
   quietRounds: countArg(undefined, 1, 10),
-  // A hunter may be granted a command, to try a bug out. Unless the run grants something, all only read.
-  readOnly: flagArg(false),
+  // Without it, a hunter may be granted a command, to try a bug out.
+  readOnly: flagArg(true),
 })
 if (quietRounds > maxRounds) throw new Error(`bughunt takes no quietRounds above maxRounds, which is ${maxRounds}.`)
 const failures = []

@@ -80,8 +80,7 @@ def test_each_is_incomplete_when_every_agent_fails(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_manual_has_the_most_calls_and_only_those_who_edit_may_write(name):
-    args = {"readOnly": True} if name == "bughunt" else ARGS[name]
-    run = Played(name, args, COSTLIEST | {"merge": MERGES.get(name)})
+    run = Played(name, ARGS[name], COSTLIEST | {"merge": MERGES.get(name)})
     row = next(line for line in MANUAL.splitlines() if line.startswith(f"| [`{name}`]"))
 
     assert run.failed == []
@@ -96,7 +95,7 @@ def test_the_manual_has_the_most_calls_and_only_those_who_edit_may_write(name):
 )
 def test_those_who_search_can_be_given_the_runs_tools(name, user):
     first = {"bughunt": "scope", "deep-research": "question", "investigate": "symptom"}[name]
-    run = Played(name, {first: "x"} | ({} if name == "bughunt" else {"readOnly": False}), COSTLIEST)
+    run = Played(name, {first: "x", "readOnly": False}, COSTLIEST)
     checker = "check" if user == "research" else "sceptic"
     assert {label.split()[0] for label in run.writers} == {user, checker}
 
