@@ -13,10 +13,8 @@ _FILE = ".worktreeinclude"
 def copy_included(repo: Path, worktree: Path) -> list[Path]:
     """Return the copies. No link is copied or written through, and no file is replaced."""
     top = repo / os.fsdecode(git(repo, "rev-parse", "--show-cdup")).removesuffix("\n")
-    if not (top / _FILE).is_file():
-        return []
     copies = []
-    for name in _included(top):
+    for name in included(top):
         source, copy = top / name, worktree.resolve() / name
         if source.is_symlink() or not source.is_file():
             continue
@@ -32,7 +30,10 @@ def copy_included(repo: Path, worktree: Path) -> list[Path]:
     return copies
 
 
-def _included(top: Path) -> list[str]:
+def included(top: Path) -> list[str]:
+    if not (top / _FILE).is_file():
+        return []
+
     def untracked(*options: str) -> set[str]:
         names = git(top, "ls-files", "-z", "--others", "--ignored", *options)
         return set(os.fsdecode(names).split("\0")) - {""}
