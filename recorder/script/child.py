@@ -37,12 +37,14 @@ class Parent:
     memory: int
     plugin: str
 
-    def __init__(self) -> None:
+    def __init__(self, *pipes: int) -> None:
+        """The pipes are those that the command line names, unless given."""
+        inputs, replies = pipes or map(int, sys.argv[1:3])
         die_with_parent()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        self._inputs = os.fdopen(int(sys.argv[1]), "rb", 1 << 16)
-        self._replies = os.fdopen(int(sys.argv[2]), "wb", 1 << 16)
+        self._inputs = os.fdopen(inputs, "rb", 1 << 16)
+        self._replies = os.fdopen(replies, "wb", 1 << 16)
         try:
             self.seconds, self.memory, cwd, self.plugin = marshal.load(self._inputs)
         except EOFError:

@@ -69,7 +69,7 @@ class Host:
         self._limits = encode_limits(
             settings.script_timeout, settings.script_memory_mb, str(cwd or "."), plugin
         )
-        self._process = spawn(script.ref.language)
+        self._process = spawn(script.ref.language, self._limits)
 
     async def __aenter__(self) -> Self:
         try:

@@ -7,12 +7,40 @@ the two happen at once.
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from io import FileIO
+from typing import Protocol
 
 from flowtape._recorder.system import starting_process
+
+
+def start_python(module: str, *fds: int) -> "subprocess.Popen[bytes]":
+    """Run a module's `main` in a new process, whose arguments are these descriptors."""
+    with starting_process():
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {module} import main; main()", *map(str, fds)],
+            pass_fds=fds,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env={**os.environ, "TZ": "UTC0", "PYTHONHASHSEED": "0"},
+            # Ctrl-C is for the parent, which must journal the ending first.
+            start_new_session=True,
+        )
+
+
+class Started(Protocol):
+    """A Process, or a host from a fork server."""
+
+    inputs: FileIO
+    replies: FileIO
+
+    def wait(self) -> int: ...
+
+    def status(self) -> int | None: ...
+
+    def kill(self) -> None: ...
 
 
 class Process:
@@ -25,17 +53,8 @@ class Process:
         self.language = language
         (reads, inputs), (replies, writes) = os.pipe(), os.pipe()
         self.inputs, self.replies = FileIO(inputs, "w"), FileIO(replies)
-        program = f"from {__package__}.{language}.engine import main; main()"
-        with FileIO(reads), FileIO(writes, "w"), starting_process():
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, str(reads), str(writes)],
-                pass_fds=[reads, writes],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                env={**os.environ, "TZ": "UTC0", "PYTHONHASHSEED": "0"},
-                # Ctrl-C is for the parent, which must journal the ending first.
-                start_new_session=True,
-            )
+        with FileIO(reads), FileIO(writes, "w"):
+            self._child = start_python(f"{__package__}.{language}.engine", reads, writes)
 
     def wait(self) -> int:
         return self._child.wait()
@@ -49,6 +68,7 @@ class Process:
 
 
 _early: ContextVar[list[Process]] = ContextVar("early")
+_fork: ContextVar[Callable[[bytes], Started | None] | None] = ContextVar("fork", default=None)
 
 
 @contextmanager
@@ -67,6 +87,18 @@ def head_start(*names: object) -> Iterator[None]:
             process.replies.close()
 
 
-def spawn(language: str) -> Process:
+@contextmanager
+def through(fork: Callable[[bytes], Started | None]) -> Iterator[None]:
+    """Ask `fork` first for each JavaScript host of this block. It is given the host's limits."""
+    token = _fork.set(fork)
+    try:
+        yield
+    finally:
+        _fork.reset(token)
+
+
+def spawn(language: str, limits: bytes) -> Started:
+    if language == "javascript" and (fork := _fork.get()) and (forked := fork(limits)):
+        return forked
     unclaimed = _early.get([])
     return unclaimed.pop() if unclaimed and unclaimed[0].language == language else Process(language)

@@ -103,7 +103,10 @@ def main() -> None:
     # A service manager signals every process at once. That interrupts a run, and must fail none.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     parent = child.Parent()
-    host = Engine(parent.memory, parent.plugin)
+    serve(parent, Engine(parent.memory, parent.plugin))
+
+
+def serve(parent: child.Parent, host: Engine) -> None:
     try:
         parent.serve(host.feed, host.drain)
     except (JSException, MemoryError):
