@@ -48,3 +48,12 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_help_names_every_command_on_one_screen(cli):
+    lines = cli("--help").stdout.splitlines()
+    # The shell's next prompt takes the last of 24 lines.
+    assert len(lines) < 24 and max(map(len, lines)) < 80
+    modules = {each.stem.strip("_") for each in ROOT.glob("flowtape/cli/commands/*.py")}
+    columns = {line[start : start + 10].strip() for line in lines for start in (9, 45)}
+    assert modules - columns == {"init", "hook"}

@@ -13,48 +13,51 @@ import click
 from flowtape._recorder import VERSION
 from flowtape._recorder.errors import FlowtapeError
 
+# `--help` has two commands to a line, to fit 80 by 24. That leaves each 24 characters.
 COMMANDS = {
     "Run": {
-        "run": "Run a workflow script and record it.",
-        "resume": "Finish or redo a run, paying only for what is missing.",
-        "write": "Have a model write a workflow script.",
-        "check": "Find mistakes in scripts without running them.",
-        "workflows": "List the workflows that can be run by name.",
-        "save": "Keep a run's script as a named workflow.",
-        "trust": "Trust a project's settings and saved workflows.",
-        "setup": "Put flowtape inside Claude Code or Codex.",
-        "mcp": "Serve flowtape's tools to a model, over MCP.",
+        "run": "run and record a script",
+        "resume": "run only what is missing",
+        "watch": "follow a live run",
+        "stop": "pause a run, end a call",
+        "answer": "answer a run's question",
     },
-    "Steer": {
-        "stop": "Pause a live run, or stop or retry one call.",
-        "answer": "Answer a call that asks a person.",
+    "Scripts": {
+        "write": "have a model write one",
+        "check": "lint without running",
+        "workflows": "list the named ones",
+        "save": "give one a name",
     },
     "Look": {
-        "ls": "List runs.",
-        "search": "Find a text in all runs.",
-        "show": "Show a run, or one of its calls.",
-        "watch": "Follow a run that another shell started.",
-        "view": "Write a run as one HTML page.",
-        "ui": "Browse, search and compare all runs in a browser.",
-        "usage": "Sum up tokens and cost.",
+        "ls": "list runs",
+        "show": "one run, or one call",
+        "search": "find text in all runs",
+        "usage": "tokens and cost",
+        "view": "a run as an HTML page",
+        "ui": "all runs in a browser",
     },
-    "Files": {
-        "changes": "Print what a run's agents changed, as a patch.",
-        "apply": "Put a run's edits into the current folder.",
-        "undo": "Take a run's edits out of the current folder.",
-        "checkout": "Write the files as they were when a call ended.",
-        "extract": "Write a run's script, prompts and results as files.",
+    "Edits": {
+        "changes": "agents' edits as a patch",
+        "apply": "put them in this folder",
+        "undo": "take them out of it",
+        "checkout": "the files after a call",
     },
     "Verify": {
-        "replay": "Run a recording again offline, and compare.",
-        "audit": "Check a run's chain and keys, and explain each call.",
-        "diff": "Compare two runs.",
+        "replay": "rerun offline, compare",
+        "audit": "check, explain each call",
+        "diff": "compare two runs",
     },
-    "Move": {
-        "import": "Copy Claude Code's or a colleague's runs into the store.",
-        "export": "Send runs' spans and metrics over OTLP.",
-        "share": "Write a redacted copy of a run to pass on.",
-        "rm": "Remove runs from the store.",
+    "Store": {
+        "import": "add Claude Code's runs",
+        "export": "send OpenTelemetry data",
+        "share": "write a redacted copy",
+        "extract": "write a run out as files",
+        "rm": "remove runs",
+    },
+    "Set up": {
+        "setup": "in Claude Code or Codex",
+        "mcp": "serve tools over MCP",
+        "trust": "allow a project's config",
     },
 }
 # The plugin runs this one, and people have no use for it.
@@ -89,10 +92,14 @@ class LazyGroup(click.Group):
         command: click.Command = import_module(f"flowtape.cli.commands.{module}").command
         return command
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands in place of the options, which are both in the usage line."""
+        formatter.write_paragraph()
         for title, section in COMMANDS.items():
-            with formatter.section(title):
-                formatter.write_dl([(f"{name:<9}", about) for name, about in section.items()])
+            cells = [f"{name:<10}{about:<26}" for name, about in section.items()]
+            for first in range(0, len(cells), 2):
+                line = f"{'' if first else title:<9}{''.join(cells[first : first + 2])}"
+                formatter.write(f"{line.rstrip()}\n")
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -109,14 +116,19 @@ class LazyGroup(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-@click.group("flowtape", cls=LazyGroup, context_settings=CONTEXT)
+@click.group(
+    "flowtape",
+    cls=LazyGroup,
+    context_settings=CONTEXT,
+    options_metavar="[--version]",
+    subcommand_metavar="COMMAND [--help] [ARGS]...",
+)
 @click.version_option(VERSION, prog_name="flowtape")
 @click.pass_context
 def group(invocation: click.Context) -> None:
-    """A flight recorder for multi-agent workflows.
-
-    RUN is a run's id, a unique prefix of it, `last` for this project's latest, or the path of a
-    run that flowtape or Claude Code recorded.
+    """A flight recorder for multi-agent workflows. Most commands take a RUN: an id, a unique prefix
+    of one, `last` for this project's latest, or the path of a run that flowtape or Claude Code
+    recorded.
     """
     from flowtape._recorder.context import Context
 
