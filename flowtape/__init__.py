@@ -28,6 +28,7 @@ _HOMES = {
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
     "flowtape._recorder.backends.contract": ("Task BackendError"),
+    "flowtape._recorder.backends.plugin": ("BackendPlugin BackendOptions Progress"),
     "flowtape._recorder.errors": ("FlowtapeError InputError ScriptError JournalError"),
     "flowtape._recorder.reuse.question": ("FilesChanged"),
     "flowtape._recorder.journal.summary": ("Overview"),
@@ -62,6 +63,7 @@ _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split
 if TYPE_CHECKING:
     from flowtape._recorder.backends.contract import BackendError, Task
     from flowtape._recorder.backends.function import Function, Reply
+    from flowtape._recorder.backends.plugin import BackendOptions, BackendPlugin, Progress
     from flowtape._recorder.errors import FlowtapeError, InputError, JournalError, ScriptError
     from flowtape._recorder.journal.authored import ChangedFile
     from flowtape._recorder.journal.search import Match
@@ -156,6 +158,8 @@ __all__ = [
     "Applied",
     "Audit",
     "BackendError",
+    "BackendOptions",
+    "BackendPlugin",
     "Call",
     "Calls",
     "ChangedFile",
@@ -180,6 +184,7 @@ __all__ = [
     "Overview",
     "Page",
     "Plan",
+    "Progress",
     "Replay",
     "Reply",
     "Run",

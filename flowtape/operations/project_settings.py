@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from flowtape._recorder.backends import BACKENDS
 from flowtape._recorder.backends.contract import ALIASES
 from flowtape._recorder.settings import Settings
 
@@ -48,6 +49,9 @@ def _objection(key: Key, value: Any, user: Entries, backend: Any, capped: bool) 
         limit = user.get(key, _DEFAULTS[name])
         is_lower = limit is None or (value is not None and value <= limit)
         return None if is_lower else f"raise {name} above {limit:g}"
+    if name == "backend" and key not in user and value not in BACKENDS:
+        # Nothing holds another package's code to the user's permissions.
+        return f"choose the backend {value!r}, which is not built in"
     if name in ("backend", "model"):
         # The alias `default` is another way to choose the model, and `model` goes before it.
         is_chosen = key in user or (name == "model" and ("aliases", backend, "default") in user)

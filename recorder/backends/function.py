@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import copy_context
 from hashlib import sha256
 from types import CodeType
@@ -56,24 +57,18 @@ def connect(declared: Function, settings: Settings, environment: Mapping[str, st
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         started = now()
-        try:
+        with only_backend_errors(environment):
             answer = await (function(task) if is_async else _call_blocking(function, task))
             if isinstance(answer, Reply):
-                reporter.record(_request(answer, task, started))
-                return _usable(answer.answer)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            if _is_being_cancelled():
-                raise asyncio.CancelledError from None
-            raise _failure(error, environment) from None
+                reporter.record(request_of(answer, task, started))
+                return usable(answer.answer)
         if capped:
             raise BackendError(
                 "setup",
                 "The backend function reported no tokens, so max_tokens, max_cost and budget"
                 " cannot be kept. Have it return a flowtape.Reply, or use max_agents.",
             )
-        return _usable(answer)
+        return usable(answer)
 
     return Backend(
         name=NAME,
@@ -127,20 +122,34 @@ def _in_thread(function: Callable[[Task], Any], task: Task) -> Future[tuple[Any,
     return outcome
 
 
+@contextmanager
+def only_backend_errors(environment: Mapping[str, str]) -> Iterator[None]:
+    """Turn whatever someone else's code raises into the failure of its try."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        if _is_being_cancelled():
+            raise asyncio.CancelledError from None
+        raise failure(error, environment) from None
+
+
 def _is_being_cancelled() -> bool:
     return bool((task := asyncio.current_task()) and task.cancelling())
 
 
-def _request(reply: Reply, task: Task, started: int) -> ev.RequestMade:
+def request_of(reply: Reply, task: Task, started: int, name: str = NAME) -> ev.RequestMade:
     counts = msgspec.structs.asdict(reply)
     try:
         usage = msgspec.convert(counts, ev.Usage)
     except msgspec.ValidationError as error:
-        raise BackendError("agent", f"The function's Reply is invalid: {error}") from None
-    model = well_formed(str(reply.model or task.model or NAME))
+        what = "The function's Reply" if name == NAME else f"The {name} backend's usage"
+        raise BackendError("agent", f"{what} is invalid: {error}") from None
+    model = well_formed(str(reply.model or task.model or name))
     return ev.RequestMade(
         call=task.call,
-        provider=NAME,
+        provider=name,
         model=model,
         usage=usage,
         stop="stop",
@@ -149,16 +158,16 @@ def _request(reply: Reply, task: Task, started: int) -> ev.RequestMade:
     )
 
 
-def _usable(answer: Any) -> Any:
+def usable(answer: Any, who: str = "The backend function") -> Any:
     if answer is None:
-        raise BackendError("agent", "The backend function returned None.")
+        raise BackendError("agent", f"{who} returned None.")
     try:
         return as_json(answer)
     except UnfitValue as error:
-        raise BackendError("agent", f"The backend function's answer {error}.") from None
+        raise BackendError("agent", f"{who}'s answer {error}.") from None
 
 
-def _failure(error: BaseException, environment: Mapping[str, str]) -> BackendError:
+def failure(error: BaseException, environment: Mapping[str, str]) -> BackendError:
     """The message is journalled, and an SDK's error may quote its key."""
     from flowtape._recorder.redaction import redactor, secrets_in_environment
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import islice
 
+from flowtape._recorder.backends import BACKENDS
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.caps import UNMETERED, UNPRICED, Caps
 from flowtape._recorder.journal.model import Attempt, Run
@@ -77,7 +78,11 @@ def _flags(recording: Recording, summary: Summary) -> list[str] | None:
     error = attempt.ended and attempt.ended.error
     if summary.dry and summary.status == "completed":
         earlier = (each for each in reversed(recording.run.attempts) if not each.dry)
-        return ["--backend", next((e.started.settings.backend for e in earlier), None) or "claude"]
+        last = next(earlier, None)
+        name = last.started.settings.backend if last else None
+        # Someone else's recording must not get to suggest another package's code.
+        is_fit = last and (last.made_here or name in BACKENDS)
+        return ["--backend", name if name and is_fit else "claude"]
     kind = error.kind if error else None
     if kind in ("max_agents", "max_tokens", "max_cost", UNPRICED, UNMETERED):
         return [word for pair in _higher_caps(recording.run, kind).items() for word in pair]
