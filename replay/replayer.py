@@ -22,6 +22,7 @@ from flowtape._recorder.script.drive import drive
 from flowtape._recorder.script.host import DEATHS, Host
 from flowtape._recorder.script.source import Script, recorded_script
 from flowtape._replay.compare.divergence import (
+    QUOTE_LENGTH,
     Divergence,
     DivergenceReporter,
     is_question,
@@ -144,7 +145,7 @@ class RecordedAnswers:
         self.missing_child: str | None = None
         self._schemas = dict(run.schemas)
         self._divergences = DivergenceReporter(run, attempt, script, self._schemas)
-        self._questions = map(attempt.with_prompt, filter(is_question, attempt.commands))
+        self._questions = filter(is_question, attempt.commands)
         self._issued: list[ev.Command] = []
         self._delivered = 0
         self._unanswerable: Divergence | None = None
@@ -156,23 +157,33 @@ class RecordedAnswers:
         # A process that is stopped may not have journalled the script's last commands.
         self._cut_short = self._died or not (recorded or paused)
 
-    async def exchange(self, commands: list[protocol.Output]) -> Iterable[protocol.Input] | None:
-        for command in commands:
+    def take_part(self, commands: list[protocol.Output]) -> None:
+        for command in () if self._unanswerable else commands:
             if isinstance(command, ev.SchemaStored):
                 self._schemas[command.id] = command.schema
             elif not self._follows(command):
-                return None
-        if self.outcome:
+                return
+
+    async def exchange(self, commands: list[protocol.Output]) -> Iterable[protocol.Input] | None:
+        self.take_part(commands)
+        if self.outcome or self._unanswerable:
             return None
         # If the recorded host died, send one input a step: a step's commands die with its host.
-        batch = self._attempt.deliveries[
-            self._delivered : self._delivered + (1 if self._died else BATCH)
-        ]
+        batch = self._next_deliveries(1 if self._died else BATCH)
         if self._find_child:
             # A file is loaded only once the script itself has asked for it.
             batch[1:] = takewhile(lambda event: not isinstance(event, ev.ChildLoaded), batch[1:])
         self._delivered += len(batch)
         return map(self._input, batch) if batch else None
+
+    def _next_deliveries(self, most: int) -> list[ev.Delivery]:
+        batch = self._attempt.deliveries[self._delivered : self._delivered + most]
+        for count, event in enumerate(batch, 1):
+            if isinstance(event, ev.Answered | ev.Reused):
+                most -= self._attempt.calls[event.call - 1].weight
+            if most <= 0:
+                return batch[:count]
+        return batch
 
     def _input(self, event: ev.Delivery) -> protocol.Input:
         if isinstance(event, ev.ChildLoaded) and self._find_child and event.child in self._asked:
@@ -211,7 +222,6 @@ class RecordedAnswers:
             recorded = recorded[:-1]
         for index in range(len(recorded) if self._cut_short else max(len(recorded), len(issued))):
             was, came = _at(recorded, index), _at(issued, index)
-            was = was and self._attempt.with_prompt(was)
             if not (was and came) or (was.after, statement(was)) != (came.after, statement(came)):
                 return self._divergences.describe(was, came)
         return None
@@ -226,7 +236,16 @@ class RecordedAnswers:
             recorded = next(self._questions, None)
             if question(recorded) != question(command) if recorded else not self._cut_short:
                 self._unanswerable = self._divergences.describe(recorded, command)
+            elif isinstance(command, ev.CallMade):
+                self._drop_prompt(command, recorded)
         return self._unanswerable is None
+
+    def _drop_prompt(self, call: ev.CallMade, recorded: ev.Command | None) -> None:
+        """Its prompt is the recorded one, which may be on disk. Past the end, none is compared."""
+        if isinstance(recorded, ev.CallMade):
+            call.prompt = recorded.prompt
+        elif len(self._issued) > len(self._attempt.commands):
+            call.prompt = call.prompt[:QUOTE_LENGTH]
 
 
 def _at(commands: list[ev.Command], index: int) -> ev.Command | None:

@@ -6,11 +6,13 @@ nothing. The page is made to be passed on, so both ways lead through the redacto
 """
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
 from string import Template
+
+import msgspec
 
 from flowtape._exporters.page.detail import call_data
 from flowtape._exporters.page.overview import attempt_data, run_data, status_of
@@ -20,6 +22,7 @@ from flowtape._recorder.journal.model import Attempt
 
 # A browser cannot parse much more. In a larger run, each prompt and result gets its share.
 MOST_CONTENT = 128 << 20
+PIECE_BYTES = 1 << 20
 STYLES = ("page.css", "timeline.css", "detail.css")
 # They share one scope, in this order.
 SCRIPTS = (
@@ -36,39 +39,54 @@ SCRIPTS = (
 )
 
 
-def render(source: Source, shown: Attempt | None, reports: Reports) -> bytes:
-    """Return the page of all attempts, which opens at one. A run that never began has none."""
+def render(source: Source, shown: Attempt | None, reports: Reports) -> Iterator[bytes]:
+    """Yield the page of all attempts, which opens at one. A run that never began has none."""
     run = source.recording.run
     title = f"{run.name or run.id} · {status_of(source.recording, shown)} · flowtape"
     before, after = _markup(source.redact(title), home=None).split(b"<!-- data -->")
+    yield before
     # Each part is parsed only when it is first needed.
-    parts = (
-        piece
-        for name, data in _parts(source, shown, reports)
-        for piece in (
-            b'<script type="application/json" id="%b">' % name.encode(),
-            source.encode(data),
-            b"</script>\n",
-        )
-    )
-    return b"".join((before, *parts, after))
+    for name, pieces in _parts(source, shown, reports):
+        yield b'<script type="application/json" id="%b">' % name.encode()
+        yield from pieces
+        yield b"</script>\n"
+    yield after
 
 
 def render_served(home: str) -> bytes:
     return _markup("flowtape", home)
 
 
-def _parts(source: Source, shown: Attempt | None, reports: Reports) -> Iterator[tuple[str, object]]:
+def _parts(
+    source: Source, shown: Attempt | None, reports: Reports
+) -> Iterator[tuple[str, Iterable[bytes]]]:
     attempts = source.recording.run.attempts
     opening = {"opens_at": shown.number if shown else None, "transcripts": source.transcripts}
-    yield "run", run_data(source, reports) | opening
+    yield "run", [source.encode(run_data(source, reports) | opening)]
     most = None
     if source.recording.size > MOST_CONTENT:
         calls = sum(not call.origin for attempt in attempts for call in attempt.calls)
         most = max(MOST_CONTENT // (2 * calls or 1), 1000)
     for attempt in attempts:
-        yield f"attempt-{attempt.number}", attempt_data(source, attempt, reports)
-        yield f"details-{attempt.number}", [call_data(source, call, most) for call in attempt.calls]
+        yield f"attempt-{attempt.number}", [source.encode(attempt_data(source, attempt, reports))]
+        yield (
+            f"details-{attempt.number}",
+            _array(source, (call_data(source, call, most) for call in attempt.calls)),
+        )
+
+
+def _array(source: Source, items: Iterable[object]) -> Iterator[bytes]:
+    """Yield an array's JSON in pieces. The redactor is slow to start, so each has many items."""
+    piece: list[msgspec.Raw] = []
+    size = 0
+    yield b"["
+    for item in items:
+        if size > PIECE_BYTES:
+            yield source.encode(piece)[1:-1] + b","
+            piece, size = [], 0
+        piece.append(msgspec.Raw(msgspec.json.encode(item)))
+        size += len(piece[-1])
+    yield source.encode(piece)[1:]
 
 
 def _markup(title: str, home: str | None) -> bytes:

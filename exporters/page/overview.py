@@ -4,7 +4,7 @@ A row holds no prompt, result or transcript: those are in the call's `detail`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
 
@@ -16,8 +16,9 @@ from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.call_files import files_checked
 from flowtape._recorder.journal.call_report import STATES, is_live, redacted_label, state_of
-from flowtape._recorder.journal.model import LABEL_LENGTH, Attempt, Call, CallRef, Tally
+from flowtape._recorder.journal.model import Attempt, Call, CallRef, Tally
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.stored import LABEL_LENGTH
 from flowtape._recorder.journal.summary import answered_by
 
 # No secret is longer, so one that reaches into an excerpt lies whole within this much around it.
@@ -139,7 +140,7 @@ def _labels(source: Source, calls: Sequence[Call]) -> list[str]:
             labels[call.number - 1] = label = redacted_label(call, source.redact)
             alike[label].append(call)
     for group in (each for each in alike.values() if len(each) > 1):
-        fork = _shared_length([call.prompt for call in group])
+        fork = _shared_length(call.prompt for call in group)
         near = slice(max(0, fork - AROUND), fork + AROUND)
         texts = [" ".join(source.redact(call.prompt[near]).split()) for call in group]
         if len(set(texts)) > 1:
@@ -150,8 +151,10 @@ def _labels(source: Source, calls: Sequence[Call]) -> list[str]:
     return labels
 
 
-def _shared_length(texts: list[str]) -> int:
-    first, last = min(texts), max(texts)
+def _shared_length(texts: Iterable[str]) -> int:
+    first = last = next(rest := iter(texts))
+    for text in rest:
+        first, last = min(first, text), max(last, text)
     return next(compress(count(), map(ne, first, last)), len(first))
 
 

@@ -1,10 +1,12 @@
-"""Builds a shared copy in memory: new events from the allowed fields, and the files beside them.
+"""Builds a shared copy: new events from the allowed fields, and the files beside them.
 
 No stored line is copied, so an event or a field that only a later release knows is left out.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -15,9 +17,10 @@ from flowtape._exporters.share.fields import RULES, STRUCTURAL_OPTIONS, Rule
 from flowtape._exporters.share.private import scrubber_for
 from flowtape._exporters.share.scrubber import USER, Scrubber
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal import files, stored
 from flowtape._recorder.journal.keys import OPTIONS, content_id
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.stored import whole
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.versions import version_of
 
@@ -48,10 +51,13 @@ def shared_copy(
 ) -> Copy:
     run, earlier = recording.run, recording.run.redacted
     events = [each for each in recording.events if not isinstance(each, ev.Unknown | ev.Redacted)]
-    values = (*map(msgspec.to_builtins, events), attachments.transcripts, attachments.contents)
+    values = chain(
+        map(msgspec.to_builtins, map(whole, events)),
+        (attachments.transcripts, attachments.contents),
+    )
     scrubber = scrubber_for(run, values, environment, own)
     copier = _Copier(scrubber, attachments, content=content, exact_times=bool(run.created.nonce))
-    copied = list(copier.events(events))
+    copied = list(_set_aside(copier.events(map(whole, events))))
     removed = +(copier.removed + scrubber.removed)
     removed += Counter(unknown_events=sum(map(len, run.unknown_events.values())))
     mark = ev.Redacted(
@@ -65,13 +71,23 @@ def shared_copy(
     return Copy(mark=mark, events=copied, transcripts=copier.transcripts, contents=copier.contents)
 
 
+def _set_aside(events: Iterable[ev.Event]) -> Iterator[ev.Event]:
+    """The copy's second line counts what the rest lack, so they must wait, but not in memory."""
+    scratch, size = stored.Scratch(), 0
+    for event in events:
+        line = msgspec.json.encode(event) if stored.has_content(event) else b""
+        if len(line) > stored.LONG_LINE and (size := size + len(line)) > stored.HELD_BYTES:
+            scratch.take(event, line)
+        yield event
+
+
 class _Copier:
     def __init__(
         self, scrubber: Scrubber, attachments: Attachments, *, content: bool, exact_times: bool
     ) -> None:
         self._scrubber, self._attachments = scrubber, attachments
         self._content, self._exact_times = content, exact_times
-        self._numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._numbers: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
         # The copy's id for each of the original's.
         self._sources: dict[str, str] = {}
         self._schemas: dict[str, str] = {}
@@ -158,9 +174,9 @@ class _Copier:
         return f"[{noun} {self._number(noun, text, 'texts')}]"
 
     def _number(self, series: str, text: str, kind: str | None = None) -> int:
-        numbers = self._numbers[series]
-        self.removed[kind or series] += text not in numbers
-        return numbers.setdefault(text, len(numbers) + 1)
+        numbers, digest = self._numbers[series], sha256(text.encode()).digest()
+        self.removed[kind or series] += digest not in numbers
+        return numbers.setdefault(digest, len(numbers) + 1)
 
     def _schema(self, event: ev.SchemaStored) -> Any:
         if self._content:

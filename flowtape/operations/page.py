@@ -15,7 +15,7 @@ A call's link is the page's address with `#attempt=N&call=M`. `&q=WORDS` fills t
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -70,8 +70,8 @@ def write_page(
 
 def whole_page(
     context: Context, recording: Recording, number: int | None = None, *, transcripts: bool = False
-) -> bytes:
-    """Return the page that works offline. It opens at the attempt with this number."""
+) -> Iterator[bytes]:
+    """Yield the page that works offline. It opens at the attempt with this number."""
     source = _source(context, recording, transcripts)
     return render(source, _attempt(recording, number), _reports(context, source))
 

@@ -13,7 +13,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import read
-from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.rewrite import new_lines
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace.contents import RunContents
 from flowtape.operations import config, lookup
@@ -84,8 +84,7 @@ def _write(context: Context, copy: Copy, folder: Path, transcripts: bool) -> str
     folder.mkdir(0o700, parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
     try:
-        lines = Recording.of(copy.events, draft).lines()
-        files.replace(draft / files.JOURNAL, b"".join(line + b"\n" for line in lines))
+        files.replace(draft / files.JOURNAL, (line + b"\n" for line in new_lines(copy.events)))
         for name, rows in copy.transcripts.items():
             files.make_folder((draft / name).parent)
             files.replace(draft / name, rows)

@@ -33,6 +33,8 @@ from flowtape._recorder.script.protocol import Input, Output, Result, input_for
 # The most deliveries in one step, so that instant agents cannot keep the script waiting for long.
 BATCH = 256
 REUSED_BATCH = 2048
+# No call starts while this much has been journalled since the oldest result that waits.
+BATCH_BYTES = 4 << 20
 
 
 class Scheduler:
@@ -70,6 +72,8 @@ class Scheduler:
         self._running: dict[int, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
         self._ready: list[Input] = []
+        self._size_before_ready = 0
+        self._parts: list[Output] = []
         self._budget_spent = 0
         self._silent: dict[int, int] = {}
         self._flush_due = self._has_offered = False
@@ -98,8 +102,14 @@ class Scheduler:
             if self._people:
                 silence.write(self._journal.recording.path, {})
 
+    def take_part(self, commands: list[Output]) -> None:
+        self._commands.take(commands)
+        self._parts += commands
+        self._journal.flush()
+
     async def exchange(self, commands: list[Output]) -> Iterable[Input] | None:
         self._commands.take(commands)
+        commands, self._parts = self._parts + commands, []
         if self._attempt.outcome:
             await self._settle_files([])
             return None
@@ -161,6 +171,8 @@ class Scheduler:
         return given
 
     def _deliver(self, event: ev.Delivery) -> None:
+        if not self._ready:
+            self._size_before_ready = self._journal.recording.size
         self._ready.append(self._give(event))
         self._wake.set()
 
@@ -211,6 +223,8 @@ class Scheduler:
 
     def _start_calls(self) -> None:
         if (context := self.context) is None or context.paused or len(self._ready) >= BATCH:
+            return
+        if self._ready and self._journal.recording.size - self._size_before_ready > BATCH_BYTES:
             return
         while self._queue and len(self._running) < self._concurrency:
             call = self._queue.popleft()

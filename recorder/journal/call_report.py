@@ -10,8 +10,9 @@ from msgspec import UNSET, Struct, convert
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.call_files import CallFiles, files_of, is_unchecked
-from flowtape._recorder.journal.model import LABEL_LENGTH, Attempt, Call, CallRef, CallState, Try
+from flowtape._recorder.journal.model import Attempt, Call, CallRef, CallState, Try
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.stored import LABEL_LENGTH
 from flowtape._recorder.journal.summary import Totals
 
 # An unfinished call was queued or running when its process died.
@@ -152,6 +153,6 @@ def _describe_try(try_: Try) -> TryReport:
         requests=try_.requests,
         tools=list(try_.tools.values()),
         error=try_.failed.error if try_.failed else None,
-        rejected=try_.failed.output if try_.failed else UNSET,
+        rejected=try_.rejected,
         transcript=try_.started.transcript,
     )

@@ -1,6 +1,7 @@
 """The files of a run's folder. They hold prompts and results, so only their owner may read them."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 JOURNAL = "journal.jsonl"
@@ -29,12 +30,12 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
 
 
-def replace(path: Path, content: bytes) -> None:
+def replace(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write a file so that a reader sees the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with open(draft, "wb", opener=private) as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 These hold the events themselves and add only what follows from them. Only the fold changes them.
 A prompt is read through `Call.prompt` and a result through `Call.value`, and nowhere else, so that
-only this file knows where the two large parts of a run are kept.
+nothing else need know that a large run's are on disk (see `stored`).
 """
 
 from __future__ import annotations
@@ -10,19 +10,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import UNSET, Struct, field
 
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import History
+from flowtape._recorder.journal.stored import Stored, bytes_on_disk, label_of, loaded, whole
 from flowtape._recorder.settings import DRY, EXEC, HUMAN
 
 CallRef = ev.CallRef
 Status = ev.Ending | Literal["running"]
 CallState = Literal["queued", "running", "done", "reused", "failed", "cancelled", "waiting"]
 
-LABEL_LENGTH = 60
 # The notice that follows the last attempt of a run that was copied into the store from outside.
 COPIED_IN = "copied-in"
 # The notice that the user has given --trust to the scripts of such a run.
@@ -98,6 +97,11 @@ class Try(Struct, gc=False):
         return self.started.backend == DRY
 
     @property
+    def rejected(self) -> Any:
+        """The answer that the schema rejected, or UNSET."""
+        return loaded(self.failed.output) if self.failed else UNSET
+
+    @property
     def metered(self) -> bool:
         """Whether its recorded requests account for all that it spent."""
         if self.requests:
@@ -149,12 +153,13 @@ class Call(Struct, gc=False):
 
     @property
     def prompt(self) -> str:
-        return self.made.prompt
+        return loaded(self.made.prompt)
 
     @property
     def label(self) -> str:
         """The script's label, else the start of the prompt, which may be confidential."""
-        return self.made.label or " ".join(self.prompt[:1000].split())[:LABEL_LENGTH]
+        prompt: str | Stored = self.made.prompt
+        return self.made.label or (prompt.label if isinstance(prompt, Stored) else label_of(prompt))
 
     @property
     def state(self) -> CallState:
@@ -211,7 +216,13 @@ class Call(Struct, gc=False):
     @property
     def value(self) -> Any:
         answer = (self.origin or self).answer
-        return answer.value if isinstance(answer, ev.Answered) else None
+        return loaded(answer.value) if isinstance(answer, ev.Answered) else None
+
+    @property
+    def weight(self) -> int:
+        """How many small results its own counts as in a batch, which must fit in memory."""
+        answer = (self.origin or self).answer
+        return 1 + bytes_on_disk(answer.value) // 2048 if isinstance(answer, ev.Answered) else 1
 
     @property
     def error(self) -> ev.Failure | None:
@@ -341,9 +352,7 @@ class Attempt(Struct):
 
     def with_prompt(self, command: ev.Command) -> ev.Command:
         """Return a recorded command whole, for comparing it with one that a script issues now."""
-        if type(command) is not ev.CallMade:
-            return command
-        return replace(command, prompt=self.calls[command.call - 1].prompt)
+        return whole(command)
 
     @property
     def swallowed_errors(self) -> list[str]:

@@ -5,6 +5,7 @@ stops at the first that is not whole. A BOM, CRLF endings and blank lines make n
 Every format up to the current one is read, and so is an event or field that a later release added.
 """
 
+import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -16,9 +17,11 @@ import msgspec
 from flowtape._recorder import limits
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal import stored
 from flowtape._recorder.journal.fold import MisplacedEvent
 from flowtape._recorder.journal.lock import is_held
-from flowtape._recorder.journal.recording import PREV, Damage, Recording, hash_of, link_of
+from flowtape._recorder.journal.recording import PREV, Damage, Recording, link_of
+from flowtape._recorder.journal.stored import LineFile, Stored, hash_of
 from flowtape._recorder.reading import open_regular
 from flowtape._recorder.values import has_more_items
 
@@ -92,6 +95,7 @@ class Reader:
         self._recording = Recording.empty(journal.parent, journal)
         self._lines = 0
         self._last_whole = 0
+        self._file: LineFile | None = None
 
     def catch_up(self, *, damaged: bool = False) -> Recording:
         """Fold the lines that are new since the last call into the same Recording."""
@@ -100,6 +104,8 @@ class Reader:
             with open_regular(self._journal) as file:
                 # Before reading: if there is no writer now, what is read next is the whole run.
                 recording.held = is_held(file.fileno())
+                if self._file and not os.path.sameopenfile(self._file.fd, file.fileno()):
+                    self._file = None
                 file.seek(recording.size)
                 recording.torn = 0
                 recording.damage = self._read_lines(file)
@@ -134,6 +140,10 @@ class Reader:
                     recording.fold(event, line)
                 except MisplacedEvent as error:
                     return Damage(self._lines + 1, str(error))
+                if len(line) > stored.LONG_LINE and recording.is_too_much(event, line):
+                    self._file = self._file or LineFile(os.dup(file.fileno()), self._journal)
+                    offset = recording.size + raw.index(b"{")
+                    stored.let_go(event, Stored(self._file, offset, len(line), recording.link))
                 self._last_whole = self._lines + 1
             self._lines += raw.endswith(b"\n")
             recording.size += len(raw)

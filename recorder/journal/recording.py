@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
@@ -20,17 +19,15 @@ from msgspec import Struct
 
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal import stored
 from flowtape._recorder.journal.fold import apply
 from flowtape._recorder.journal.model import Run, Status
+from flowtape._recorder.journal.stored import Stored, hash_of
 
 NO_LINE = b"0" * 64
 PREV = b',"prev":"'
 
-_encode = msgspec.json.Encoder().encode
-
-
-def hash_of(line: bytes) -> bytes:
-    return sha256(line).hexdigest().encode()
+_encode = msgspec.json.Encoder(enc_hook=Stored.load).encode
 
 
 def link_of(line: bytes) -> bytes:
@@ -64,6 +61,12 @@ class Recording(Struct, eq=False, weakref=True):
     events: list[ev.Event | ev.Unknown] = []
     # The lines of the last events, for as long as they are not in that file.
     unwritten: list[bytes] = []
+    # Those before them that are in a scratch file, or that were too short to go there.
+    set_aside: list[bytes | Stored] = []
+    # Bytes of long lines so far, and the unwritten ones whose content is to leave memory: each
+    # with its event, its place in `unwritten` and in the file, and its hash.
+    long_bytes: int = 0
+    leaving: list[tuple[object, int, int, bytes]] = []
     # The hash of the last line.
     link: bytes = NO_LINE
     # Bytes of whole lines, and of a torn line after them.
@@ -114,8 +117,15 @@ class Recording(Struct, eq=False, weakref=True):
     def add_line(self, event: ev.Event | ev.Unknown, line: bytes) -> None:
         """Add an event whose line is not in this recording's file."""
         self.fold(event, line)
+        if len(line) > stored.LONG_LINE and self.is_too_much(event, line):
+            self.leaving.append((event, len(self.unwritten), self.size, self.link))
         self.unwritten.append(line)
         self.size += len(line) + 1
+
+    def is_too_much(self, event: object, line: bytes) -> bool:
+        """Count a long line, and say whether its prompt or result should be left on disk."""
+        self.long_bytes += len(line)
+        return self.long_bytes > stored.HELD_BYTES and stored.has_content(event)
 
     def fold(self, event: ev.Event | ev.Unknown, line: bytes) -> None:
         if not self.events and isinstance(event, ev.RunCreated):
@@ -127,15 +137,18 @@ class Recording(Struct, eq=False, weakref=True):
 
     def lines(self) -> Iterator[bytes]:
         """Yield each event's line. Those in the file are read again, and checked to be the same."""
-        link = NO_LINE
-        for line in islice(self._file_lines(), len(self.events) - len(self.unwritten)):
+        link, others = NO_LINE, self._other_lines()
+        for line in islice(self._file_lines(), self._events_in_file):
             if link_of(line) != link:
                 break
             link = hash_of(line)
             yield line
-        if link != (link_of(self.unwritten[0]) if self.unwritten else self.link):
+        following = next(others, None)
+        if link != (link_of(following) if following else self.link):
             raise JournalError(f"{self.file} changed while it was being read. Try again.")
-        yield from self.unwritten
+        if following:
+            yield following
+            yield from others
 
     def heads(self) -> Iterator[str]:
         """Yield the head that the journal had after each event."""
@@ -143,10 +156,28 @@ class Recording(Struct, eq=False, weakref=True):
 
     def first(self, length: int) -> Recording:
         """Return a copy, in memory, of the journal as it was when it had this many events."""
-        copy = Recording.empty(self.path)
-        for event, line in islice(zip(self.events, self.lines(), strict=True), length):
-            copy.add_line(event, line)
+        shared = min(length, self._events_in_file)
+        copy = Recording.empty(self.path, self.file if shared else None)
+        for event in self.events[:shared]:
+            copy.fold(event, b"")
+        if shared == len(self.events):
+            copy.link, copy.size, copy.long_bytes = self.link, self.size, self.long_bytes
+            return copy
+        for index, line in enumerate(islice(self.lines(), length)):
+            if index < shared:
+                copy.link, copy.size = hash_of(line), copy.size + len(line) + 1
+            else:
+                copy.add_line(self.events[index], line)
         return copy
+
+    @property
+    def _events_in_file(self) -> int:
+        return len(self.events) - len(self.set_aside) - len(self.unwritten)
+
+    def _other_lines(self) -> Iterator[bytes]:
+        for each in self.set_aside:
+            yield each.line() if isinstance(each, Stored) else each
+        yield from self.unwritten
 
     def _file_lines(self) -> Iterator[bytes]:
         if self.file:

@@ -12,7 +12,8 @@ from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files, lock
 from flowtape._recorder.journal.drafts import draft_beside
-from flowtape._recorder.journal.recording import NO_LINE, Recording, hash_of, line_of, relinked
+from flowtape._recorder.journal.recording import NO_LINE, Recording, line_of, relinked
+from flowtape._recorder.journal.stored import hash_of
 from flowtape._recorder.journal.writer import CannotWrite
 from flowtape._recorder.system import sync_file
 
@@ -33,8 +34,14 @@ def copied_lines(
     yield line
     for stored in lines:
         yield (line := relinked(stored, hash_of(line)))
-    for event in more:
-        yield (line := line_of(event, hash_of(line)))
+    yield from new_lines(more, hash_of(line))
+
+
+def new_lines(events: Iterable[ev.Event], link: bytes = NO_LINE) -> Iterator[bytes]:
+    """Yield the lines of these events, to follow the line with this hash."""
+    for event in events:
+        yield (line := line_of(event, link))
+        link = hash_of(line)
 
 
 def replace_journal(

@@ -14,6 +14,7 @@ from flowtape._recorder.journal import files, lock
 from flowtape._recorder.journal.keys import content_id
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.stored import LineFile, Scratch, Stored, let_go
 from flowtape._recorder.journal.summary import summarise
 from flowtape._recorder.system import sync_file
 
@@ -30,6 +31,7 @@ class MemoryWriter:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.append = recording.append
+        self._scratch = Scratch()
 
     def store_source(self, text: str) -> str:
         """Journal a script or an agent definition unless the run has it, and return its id."""
@@ -43,10 +45,19 @@ class MemoryWriter:
             self.append(schema)
 
     def flush(self) -> None:
-        """Hand the appended events to the system: readers see them, and SIGKILL spares them."""
+        """Move a large run's new prompts and results out of memory."""
+        recording = self.recording
+        if recording.leaving:
+            lines: list[bytes | Stored] = [*recording.unwritten]
+            for event, index, _, _ in recording.leaving:
+                line = recording.unwritten[index]
+                lines[index] = self._scratch.take(event, line) or line
+            recording.set_aside += lines
+            recording.unwritten, recording.leaving = [], []
 
     def sync(self) -> None:
         """Put the appended events on disk."""
+        self.flush()
 
     def save_summary(self) -> None:
         """Replace run.json."""
@@ -58,6 +69,7 @@ class Writer(MemoryWriter):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._failure: CannotWrite | None = None
+        self._file: LineFile | None = None
         journal = folder / files.JOURNAL
         with self._writing():
             files.make_folder(folder)
@@ -82,13 +94,17 @@ class Writer(MemoryWriter):
         os.close(self._fd)
 
     def flush(self) -> None:
-        if lines := self.recording.unwritten:
-            self.recording.unwritten = []
+        """Hand the appended events to the system: readers see them, and SIGKILL spares them."""
+        recording = self.recording
+        if lines := recording.unwritten:
+            leaving, recording.unwritten, recording.leaving = recording.leaving, [], []
             with self._writing():
                 for start in range(0, len(lines), LINES_A_WRITE):
                     unwritten = memoryview(b"\n".join([*lines[start : start + LINES_A_WRITE], b""]))
                     while unwritten:
                         unwritten = unwritten[os.write(self._fd, unwritten) :]
+                for event, index, offset, link in leaving:
+                    let_go(event, Stored(self._for_reading(), offset, len(lines[index]), link))
 
     def sync(self) -> None:
         self.flush()
@@ -100,6 +116,13 @@ class Writer(MemoryWriter):
         text = msgspec.json.format(msgspec.json.encode(summarise(self.recording)))
         with self._writing():
             files.replace(self._folder / files.SUMMARY, text + b"\n")
+
+    def _for_reading(self) -> LineFile:
+        if not self._file:
+            # A duplicate of the writer's descriptor would hold the lock for as long as it lived.
+            journal = self._folder / files.JOURNAL
+            self._file = LineFile(os.open(journal, os.O_RDONLY), journal)
+        return self._file
 
     def _prepare_tail(self) -> None:
         recording = self.recording

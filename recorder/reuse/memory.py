@@ -142,4 +142,5 @@ def _outcome(call: Call, before: Record | NoResult | None) -> Record | NoResult:
         write=write_of(origin),
         origin=origin.ref,
         by_a_person=call.asks_a_person,
+        weight=origin.weight,
     )

@@ -66,6 +66,8 @@ class Record(Struct, eq=False, gc=False):
     abandoned_calls: frozenset[Name] = frozenset()
     # A person answered in view of what came before, so the answer holds only under its own name.
     by_a_person: bool = False
+    # A large result counts as several in a batch.
+    weight: int = 1
 
 
 class NoResult(Enum):
@@ -200,7 +202,7 @@ class Reuse:
         oldest_woken = math.inf
         # Whether this batch holds a delivery that may wake something (true in batch 2).
         may_wake = False
-        while self._claims and self._claims[0][0] < oldest_woken and len(grants) < most:
+        while self._claims and self._claims[0][0] < oldest_woken and most > 0:
             age, _, want, record = self._claims[0]
             is_timeout = record is not None and record.woke_nothing
             if is_timeout and may_wake:
@@ -215,6 +217,7 @@ class Reuse:
                 self._woken_by[age] = want.after
             delivery = self._number(age if matching else None, record.write if record else None)
             grants.append(Grant(want, record, delivery))
+            most -= record.weight if record else 1
         return grants
 
     def _note_change(self, delivery: int | None) -> None:

@@ -8,11 +8,18 @@ import marshal
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from flowtape._recorder.system import die_with_parent
 
 OUT_OF_MEMORY = 86
+# About how long a line of a reply is, and how many wait in memory.
+LINE_BYTES = 1 << 20
+HELD_LINES = 8
+
+_TEMPORARY = os.environ.get("TMPDIR") or "/tmp"
+_random_bytes = os.urandom
 
 
 def encode_limits(seconds: float, memory_mb: int, cwd: str, plugin: str) -> bytes:
@@ -20,13 +27,63 @@ def encode_limits(seconds: float, memory_mb: int, cwd: str, plugin: str) -> byte
     return marshal.dumps((seconds, memory_mb << 20, cwd, plugin))
 
 
-def _array(items: list[str]) -> Iterator[bytes]:
-    """Piece by piece: joined, the first step of a large fan-out would be held three times over."""
-    yield b"["
-    for index, item in enumerate(items):
-        yield b"," + item.encode() if index else item.encode()
-    items.clear()
-    yield b"]\n"
+class Outbox:
+    """The commands of one step. None leaves before the step ends, since the script may yet die.
+
+    So that a large fan-out's prompts do not wait in memory, they go to a file that has no name.
+    """
+
+    def __init__(self, limit: int = sys.maxsize) -> None:
+        self.limit, self._total = limit, 0
+        self._items: list[bytes] = []
+        self._bytes = 0
+        self._lines: list[bytes] = []
+        self._fd: int | None = None
+        self._filed = 0
+
+    def add(self, commands: bytes) -> None:
+        """Take the JSON of a command, or of several with commas between them."""
+        # An endless loop must not fill the disk either.
+        self._total += len(commands)
+        if self._total > self.limit:
+            os._exit(OUT_OF_MEMORY)
+        if self._bytes > LINE_BYTES:
+            self._lines.append(self._line(b",\n"))
+            if self._filed or len(self._lines) > HELD_LINES:
+                self._file_lines()
+        self._items.append(commands)
+        self._bytes += len(commands)
+
+    def reply(self) -> Iterator[bytes]:
+        """Yield the step's reply in pieces, and start the next step."""
+        for at in range(0, self._filed, LINE_BYTES):
+            yield os.pread(self.file(), min(LINE_BYTES, self._filed - at), at)
+        if self._filed:
+            with suppress(OSError):
+                os.ftruncate(self.file(), 0)
+        yield from self._lines
+        yield self._line(b"\n")
+        self._lines, self._filed, self._total = [], 0, 0
+
+    def _line(self, ending: bytes) -> bytes:
+        items, self._items, self._bytes = self._items, [], 0
+        return b"[%b]%b" % (b",".join(items), ending)
+
+    def _file_lines(self) -> None:
+        """What the disk has no room for stays in memory."""
+        with suppress(OSError):
+            while self._lines:
+                if os.pwrite(self.file(), self._lines[0], self._filed) < len(self._lines[0]):
+                    return
+                self._filed += len(self._lines.pop(0))
+
+    def file(self) -> int:
+        # Importing `tempfile` in the middle of a Python script would run under that script's rules.
+        if self._fd is None:
+            name = os.path.join(_TEMPORARY, f"flowtape-{_random_bytes(12).hex()}")
+            self._fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            os.unlink(name)
+        return self._fd
 
 
 class Parent:
@@ -51,15 +108,15 @@ class Parent:
             os._exit(0)
         os.chdir(cwd)
 
-    def serve(self, feed: Callable[[bytes], None], drain: Callable[[], list[str]]) -> None:
-        """Answer steps until the parent hangs up. `drain` gives the items of the reply's array."""
+    def serve(self, feed: Callable[[bytes], None], drain: Callable[[], Iterable[bytes]]) -> None:
+        """Answer steps until the parent hangs up. `drain` gives the reply."""
         for line in self._inputs:
             signal.setitimer(signal.ITIMER_REAL, self.seconds)
             if line == b"\n":
-                items = drain()
+                reply = drain()
                 # A parent that is slow to read is no fault of the script's.
                 signal.setitimer(signal.ITIMER_REAL, 0)
-                self._replies.writelines(_array(items))
+                self._replies.writelines(reply)
                 self._replies.flush()
             else:
                 feed(line)

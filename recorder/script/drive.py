@@ -1,7 +1,7 @@
 """The one loop. Run, resume and replay differ only in where the answers come from."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from flowtape._recorder.script.host import Host
 from flowtape._recorder.script.protocol import Input, Output
@@ -15,7 +15,14 @@ class Answers(Protocol):
         """
 
 
+@runtime_checkable
+class TakesParts(Protocol):
+    def take_part(self, commands: list[Output]) -> None:
+        """Take the start of a large step, so that its prompts are never all in memory."""
+
+
 async def drive(host: Host, start: Input, answers: Answers) -> None:
     inputs: Iterable[Input] | None = [start]
+    take_part = answers.take_part if isinstance(answers, TakesParts) else None
     while inputs is not None:
-        inputs = await answers.exchange(await host.step(inputs))
+        inputs = await answers.exchange(await host.step(inputs, take_part))

@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -30,27 +31,42 @@ _decode = msgspec.json.Decoder(list[protocol.Output]).decode
 
 
 class _Channel(asyncio.Protocol):
-    """Collects one reply line at a time. An empty reply means that the host is gone."""
+    """Collects the lines of replies. An empty one means that the host is gone."""
 
     def __init__(self) -> None:
-        self.reply: asyncio.Future[bytes | bytearray] = asyncio.get_running_loop().create_future()
-        self.closed = False
+        self._lines: deque[bytearray] = deque()
         self._received = bytearray()
+        self._closed = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    async def line(self) -> bytearray:
+        if not (self._lines or self._closed):
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        return self._lines.popleft() if self._lines else bytearray()
 
     def data_received(self, data: bytes) -> None:
-        self._received += data
-        if data.endswith(b"\n"):
-            self._settle(self._received)
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            self._received += end
+            self._lines.append(self._received)
+            self._received = bytearray()
+            self._wake()
+        self._received += rest
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed = True
-        self._settle(b"")
+        self._closed = True
+        self._wake()
 
-    def _settle(self, reply: bytes | bytearray) -> None:
-        self._received = bytearray()
-        if not self.reply.done():
-            self.reply.set_result(reply)
-        self.reply = self.reply.get_loop().create_future()
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+def _items_in(outputs: list[protocol.Output]) -> int:
+    """Return about how many items these keep in memory."""
+    parts = [getattr(each, "options", None) or getattr(each, "schema", 0) for each in outputs]
+    return sum(map(msgspec.json.encode(parts).count, b"[{,"))
 
 
 class Host:
@@ -93,8 +109,15 @@ class Host:
         if hasattr(self, "_transport") and not self._transport.is_closing():
             self._transport.abort()
 
-    async def step(self, inputs: Iterable[protocol.Input]) -> list[protocol.Output]:
-        """Give the script these inputs in order, and return what it did."""
+    async def step(
+        self,
+        inputs: Iterable[protocol.Input],
+        take_part: Callable[[list[protocol.Output]], None] | None = None,
+    ) -> list[protocol.Output]:
+        """Give the script these inputs in order, and return what it did.
+
+        If that is much, `take_part` is given it in parts, and only the last part is returned.
+        """
         remaining, more = iter(inputs), True
         while more:
             chunk = list(islice(remaining, CHUNK))
@@ -102,22 +125,35 @@ class Host:
             self._last_delivery = chunk[-1].delivery if chunk else self._last_delivery
             if not self._transport.is_closing():
                 self._transport.write(_encode_lines(chunk) + (b"" if more else b"\n"))
-        reply = b"" if self._channel.closed else await self._channel.reply
-        if not reply:
-            return [self._died(self._cause_of_death())]
-        if has_more_items(reply, limits.STEP_ITEMS):
+        outputs: list[protocol.Output] = []
+        items_left = limits.STEP_ITEMS
+        while True:
+            line = await self._channel.line()
+            if goes_on := line.endswith(b","):
+                del line[-1]
+            if isinstance(part := self._outputs_on(line, items_left), ev.Failure):
+                return [*outputs, ev.Threw(after=self._last_delivery, error=part)]
+            if not goes_on:
+                return outputs + part if outputs else part
+            items_left = max(1, items_left - _items_in(part))
+            (take_part or outputs.extend)(part)
+
+    def _outputs_on(self, line: bytearray, most_items: int) -> list[protocol.Output] | ev.Failure:
+        if not line:
+            return self._cause_of_death()
+        if has_more_items(line, most_items):
             message = (
                 f"The script gave out more than {limits.STEP_ITEMS:,} items at once, in its result"
                 " or in its calls' options. Make them smaller."
             )
-            return [self._died(ev.Failure(kind="script_memory", message=message))]
+            return ev.Failure(kind="script_memory", message=message)
         try:
-            outputs = _decode(reply)
+            outputs = _decode(line)
             for output in outputs:
                 self._admit(output)
         except (ValueError, RecursionError) as error:
             message = f"The script broke its host, by changing a built-in perhaps ({error})."
-            return [self._died(ev.Failure(kind="script_crash", message=message))]
+            return ev.Failure(kind="script_crash", message=message)
         return outputs
 
     def _load_error(self, error: ev.Failure) -> FlowtapeError:
@@ -149,9 +185,6 @@ class Host:
             stored = content_id(msgspec.json.encode(output.schema))
             self._schema_ids[output.id] = stored
             output.id = stored
-
-    def _died(self, failure: ev.Failure) -> ev.Threw:
-        return ev.Threw(after=self._last_delivery, error=failure)
 
     def _cause_of_death(self) -> ev.Failure:
         status, settings = self._process.wait(), self._settings

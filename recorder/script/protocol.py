@@ -1,9 +1,10 @@
 """The step protocol: all that ever reaches a script, in any language.
 
 A step is some inputs, one JSON line each, then an empty line. The host gives them to the script one
-at a time, letting it run until it is quiet after each. It replies with one line: a JSON array of
-the journal's own command events, each with the `after` of the input that woke it. A schema is sent
-once, as a `schema` event under any id, before the first call whose options name that id.
+at a time, letting it run until it is quiet after each. It replies with a line: a JSON array of
+the journal's own command events, each with the `after` of the input that woke it. A long reply is
+several such lines, each but the last with a comma at its end. A schema is sent once, as a `schema`
+event under any id, before the first call whose options name that id.
 
 A host ignores an input that nothing waits for, and all inputs once the script has ended. When the
 script waits but nothing is outstanding, the host ends it with a `throw` of kind `stalled`.

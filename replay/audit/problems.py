@@ -124,7 +124,7 @@ def _shrunken(calls: list[Call]) -> Iterator[tuple[Call, str]]:
     for call in calls:
         origin = call.origin or call
         if len(origin.tries) > 1 and origin.state == "done":
-            outputs = (each.failed.output for each in origin.tries if each.failed)
+            outputs = (each.rejected for each in origin.tries)
             rejected = max((_size(each) for each in outputs if each is not UNSET), default=0)
             accepted = _size(call.value)
             if rejected >= max(SUBSTANTIAL_CHARACTERS, SHRINKAGE * accepted):

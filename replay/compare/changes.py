@@ -85,8 +85,9 @@ class CallComparer:
         """Return each part of the key that differs, as `prompt` or `option`, and in words."""
         was, now, found = old.made, new.made, []
         # An imported call has no key if the files lack its options, and may lack its prompt too.
-        if old.prompt != new.prompt and (old.prompt or was.key) and (new.prompt or now.key):
-            found.append(("prompt", f"prompt changed: {changed_words(old.prompt, new.prompt)}"))
+        before, after = old.prompt, new.prompt
+        if before != after and (before or was.key) and (after or now.key):
+            found.append(("prompt", f"prompt changed: {changed_words(before, after)}"))
         if was.key and now.key and (was.options, was.definition) != (now.options, now.definition):
             found += [
                 ("option", f"option changed: {how}") for how in self._options(was, now) if how

@@ -8,6 +8,7 @@ from msgspec import Struct
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import KEYED_OPTIONS, named_as_now
 from flowtape._recorder.journal.model import Attempt, Run
+from flowtape._recorder.journal.stored import whole
 from flowtape._recorder.script.source import Script, source_line
 from flowtape._replay.compare.changes import as_json, differences, shared_start
 
@@ -64,7 +65,7 @@ def statement(command: ev.Command) -> object:
 
 
 def _fields(command: ev.Command) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.to_builtins(command)
+    fields: dict[str, Any] = msgspec.to_builtins(whole(command))
     return {name: value for name, value in fields.items() if name not in _INCIDENTAL}
 
 

@@ -6,6 +6,7 @@ pairs the calls that are left, in order, within groups that share a place.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from hashlib import sha256
 from operator import add, attrgetter
 
 from flowtape._recorder.journal import events as ev
@@ -19,7 +20,7 @@ COMPARED_CHARACTERS = 4000
 def identity(call: Call) -> str:
     """Return what equal calls have in common. An imported call may have lost its prompt."""
     made = call.made
-    return made.key if made.key and (call.prompt or not made.client_key) else made.client_key or ""
+    return made.key if made.key and (not made.client_key or call.prompt) else made.client_key or ""
 
 
 class PairedCall:
@@ -32,6 +33,12 @@ class PairedCall:
         # The key of the nearest call before this one that both sides have.
         self.anchor = ""
         self.partner: PairedCall | None = None
+
+    @property
+    def prompt(self) -> str | bytes:
+        """What equal prompts have in common. Groups of long ones would not fit in memory."""
+        prompt = self.call.prompt
+        return sha256(prompt.encode()).digest() if len(prompt) > 200 else prompt
 
 
 def paired_calls(attempt: Attempt) -> list[PairedCall]:
@@ -66,8 +73,8 @@ def pair(old: list[PairedCall], new: list[PairedCall], *, finished: bool) -> lis
         match(lambda paired: paired.key)
     _set_anchors(old, taken.__contains__)
     _set_anchors(new, lambda paired: paired.partner is not None)
-    if _overlap(old, new, "call.prompt"):
-        match(lambda paired: paired.call.prompt or None)
+    if len(taken) < min(len(old), len(new)) and _overlap(old, new, "prompt"):
+        match(lambda paired: paired.prompt or None)
     if _overlap(old, new, "call.made.label"):
         match(
             lambda paired: (

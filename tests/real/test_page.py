@@ -81,7 +81,7 @@ def view(cli, visit):
 
     def view(run="last", fragment="", *, transcripts=False, **options):
         if isinstance(run, Journal):
-            page = whole_page(Context.current(), run.recording, transcripts=transcripts)
+            page = b"".join(whole_page(Context.current(), run.recording, transcripts=transcripts))
             (path := cli.project / "page.html").write_bytes(page)
         else:
             path = Path(flowtape.view(run, transcripts=transcripts).path)

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.reader import read
-from flowtape._recorder.journal.recording import Recording, hash_of
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.stored import hash_of
 from flowtape._recorder.journal.summary import summarise
 from tests.support.recordings import audit
 

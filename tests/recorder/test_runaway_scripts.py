@@ -73,7 +73,7 @@ def test_a_loop_of_unawaited_calls_ends_at_the_limit(monkeypatch):
     body = "for (let i = 0; i < 99; i++) agent(Math.made = i)"
     for given in ({"input": "load", "child": 0, "body": body}, {"input": "start"}):
         engine.feed(json.dumps({**given, "delivery": 0}).encode())
-    commands = json.loads(f"[{','.join(engine.drain())}]")
+    commands = json.loads(b"".join(engine.drain()))
     assert [each["event"] for each in commands] == ["call"] * 3 + ["throw"]
     assert engine._context.eval("Math.made") == 4
 

@@ -1,7 +1,7 @@
 // agent(), parallel(), pipeline() and the rest, as a state machine: `feed` takes one input of the
 // step protocol, and `drain` hands `send` the commands that the script has issued since the last time.
 // A plug-in may wrap each script's `globals`, and sees each command `issued` and each input `fed`.
-((values, errors, maxCommands, maxLogged, send, plugin) => {
+((values, errors, maxCommands, maxLogged, send, sendCall, plugin) => {
   'use strict'
   const { copy, toJson, toText, isPrimitive } = values
   const { messageOf, failureOf, caller, hostError } = errors
@@ -10,6 +10,7 @@
 
   // Commands wait here, but not so many that the size of a step could exhaust the script's memory.
   const OUTBOX_CHARACTERS = 1 << 18
+  const LONG_PROMPT = 1 << 13
   let outbox = []
   let unsent = 0
   let after = 0
@@ -48,11 +49,19 @@
     if (unsent > OUTBOX_CHARACTERS) drain()
     command.after = after
     plugin?.issued(command)
+    if (command.prompt?.length > LONG_PROMPT && sentApart(command)) return void issued.call++
     const json = toJson(command)
     if (command.event === 'log' || command.event === 'phase') logged += json.length
     if (logged > maxLogged && !isFormat1) exceed(`logged more than ${maxLogged} characters`)
     post(json)
     issued[command.event]++
+  }
+
+  // The host writes JSON several times as fast. A lone surrogate cannot cross to it at all, and
+  // it refuses a prompt that did not reach it whole.
+  function sentApart({ prompt, ...rest }) {
+    drain()
+    return prompt.isWellFormed() && sendCall(toJson(rest), prompt, prompt.length)
   }
 
   function exceed(limit) {
@@ -128,7 +137,9 @@
         command.line = frame.line
         if (inner) Object.assign(command, { child: inner.child, phase: inner.phase })
         issue(command)
-        calls.set(command.call, { resolve, reject, frame, label: command.label, prompt: command.prompt })
+        // Only a label is ever made of the prompt, so a waiting call need not keep the rest.
+        const start = command.label === undefined ? command.prompt.slice(0, 1000) : ''
+        calls.set(command.call, { resolve, reject, frame, label: command.label, start })
       })
     }
 
@@ -289,7 +300,7 @@
       if (throws) return void waiting.reject(hostError('Error', error, waiting.frame))
       waiting.resolve(value)
       if (error === undefined) return
-      const label = waiting.label ?? waiting.prompt.slice(0, 1000).trim().replace(/\s+/g, ' ').slice(0, 60)
+      const label = waiting.label ?? waiting.start.trim().replace(/\s+/g, ' ').slice(0, 60)
       issue({ event: 'log', text: `[${label}] failed: ${error}` })
     },
 

@@ -1,8 +1,8 @@
-"""The child process that runs JavaScript. Only JSON text crosses into or out of QuickJS."""
+"""The child process that runs JavaScript. Only text crosses into or out of QuickJS."""
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 # The extension itself: the `quickjs` package around it only adds threads, and 10 ms.
 from _quickjs import Context, JSException, Object
@@ -29,14 +29,14 @@ class Engine:
 
         context.add_callable("loadLocale", lambda: self._evaluate("locale.js"))
         self._evaluate("sandbox.js")
-        self._sent: list[str] = []
-        self._memory = self._room = memory
+        self._outbox = child.Outbox(memory)
         dialect = self._evaluate("dialect.js")(
             self._evaluate("values.js")(limits.NESTING, limits.VALUE_CHARACTERS),
             self._evaluate("errors.js"),
             limits.COMMANDS,
             limits.LOG_CHARACTERS,
             self._lend(self._send),
+            self._lend(self._send_call),
             self._plug_in(plugin) if plugin else None,
         )
         self._feed, self._turn, self._drain = map(dialect, ("feed", "turn", "drain"))
@@ -47,13 +47,21 @@ class Engine:
         return self._context.eval_bytecode(self._context.compile(_source(name), name))
 
     def _send(self, commands: str) -> None:
-        # These wait outside the engine, where its own limit on memory does not count them.
-        self._room -= len(commands)
-        if self._room < 0:
-            os._exit(child.OUT_OF_MEMORY)
-        self._sent.append(commands)
+        self._outbox.add(commands.encode())
 
-    def _lend(self, function: Callable[[str], object]) -> Object:
+    def _send_call(self, rest: str, prompt: str, length: int) -> bool:
+        """Send a call whose long prompt crossed as it is, unless the binding cut it short."""
+        from msgspec.json import encode
+
+        if (len(prompt) if prompt.isascii() else len(prompt.encode("utf-16-le")) // 2) != length:
+            return False
+        text = b'%b,"prompt":%b}' % (rest[:-1].encode(), encode(prompt))
+        if len(text) > limits.VALUE_CHARACTERS:
+            return False
+        self._outbox.add(text)
+        return True
+
+    def _lend(self, function: Callable[..., object]) -> Object:
         """Return a Python function as a JavaScript one that no script can reach."""
         self._context.add_callable("lent", function)
         return self._context.eval("(lent => (delete globalThis.lent, lent))(lent)")
@@ -88,15 +96,12 @@ class Engine:
         except JSException as error:
             self._refused(str(error))
 
-    def drain(self) -> list[str]:
+    def drain(self) -> Iterator[bytes]:
         failed = self._drain()
         # Running out of memory can be silent, or can surface as any error at all.
         if failed and peak_memory() > self._nearly_full:
             raise MemoryError
-        sent = self._sent.copy()
-        self._sent.clear()
-        self._room = self._memory
-        return sent
+        return self._outbox.reply()
 
 
 def main() -> None:

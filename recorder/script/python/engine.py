@@ -36,11 +36,16 @@ def main() -> None:
     gc.set_threshold(100_000, 20, 100)
     from flowtape._recorder.script.python.machine import Machine
 
-    machine = Machine()
+    machine = Machine(outbox := child.Outbox())
     parent = child.Parent()
+    outbox.limit = parent.memory
     _limit_memory(parent.memory)
+    if parent.plugin:
+        # The guard would refuse it later.
+        with suppress(OSError):
+            outbox.file()
     exec(parent.plugin, {})
     try:
-        parent.serve(machine.feed, machine.drain)
+        parent.serve(machine.feed, outbox.reply)
     except MemoryError:
         os._exit(child.OUT_OF_MEMORY)

@@ -1,4 +1,4 @@
-"""A Python script as a state machine: `feed` takes one input, and `drain` gives the commands.
+"""A Python script as a state machine: `feed` takes one input, and the commands go to an outbox.
 
 Loading a script compiles it and no more. None of its code runs before `start`.
 """
@@ -14,6 +14,7 @@ from functools import cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 
+from flowtape._recorder.script.child import Outbox
 from flowtape._recorder.script.python import failures, shapes
 from flowtape._recorder.script.python.output import Output
 from flowtape._recorder.script.python.primitives import arity
@@ -35,11 +36,10 @@ Input = dict[str, Any]
 
 
 class Machine:
-    def __init__(self) -> None:
-        self._session = Session()
+    def __init__(self, outbox: Outbox) -> None:
+        self._session = Session(outbox)
         self._session.loop.install()
         self._output = Output(self._session)
-        self.drain = self._session.drain
         self._main: CodeType
         self._task: asyncio.Task[Any] | None = None
         self._times_run: Counter[str] = Counter()
@@ -108,7 +108,7 @@ class Machine:
         else:
             answer.set_result(given["value"])
         if error is not None and not given.get("throws"):
-            label = call.get("label") or " ".join(call["prompt"][:1000].split())[:LABEL_LENGTH]
+            label = call.get("label") or " ".join(call["prompt"].split())[:LABEL_LENGTH]
             session.log(f"[{label}] failed: {error}")
 
     def _on_fire(self, given: Input) -> None:

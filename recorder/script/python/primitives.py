@@ -119,6 +119,8 @@ async def _call(ticket: object, scope: Scope, command: dict[str, Any], schema: A
     if schema is not None:
         command["options"]["schema"] = session.schema_id(schema)
     number, answer = session.ask("call", command), session.loop.create_future()
+    # Only a label is ever made of the prompt, so a waiting call need not keep the rest.
+    command["prompt"] = command["prompt"][:1000]
     session.calls[number] = (answer, command)
     value = await answer
     if build is None or value is None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from flowtape._recorder import limits
 from flowtape._recorder.errors import FlowtapeError
-from flowtape._recorder.script.child import OUT_OF_MEMORY
+from flowtape._recorder.script.child import OUT_OF_MEMORY, Outbox
 from flowtape._recorder.script.python import failures
 from flowtape._recorder.script.python.event_loop import Loop
 
@@ -29,7 +29,7 @@ class AgentError(Exception):
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, outbox: Outbox) -> None:
         self.loop = Loop(self._set_timer, self._clear_timer, self._callback_failed)  # type: ignore[abstract]
         self.after = 0
         self.ended = False
@@ -45,7 +45,7 @@ class Session:
         # An attempt in journal format 1 replays as it ran, with the words and limits of then.
         self.is_format_1 = False
         self._logged = 0
-        self._outbox: list[str] = []
+        self._outbox = outbox
         self._schema_ids: dict[str, str] = {}
 
     def issue(self, command: dict[str, Any]) -> None:
@@ -53,13 +53,13 @@ class Session:
             return
         if self.issued[event := command["event"]] >= limits.COMMANDS:
             self._exceed(f"issued more than {limits.COMMANDS} {event}s")
-        self._post(command)
-        self.issued[event] += 1
+        text = self._json(command)
         if event in ("log", "phase") and not self.is_format_1:
-            self._logged += len(self._outbox[-1])
+            self._logged += len(text)
             if self._logged > limits.LOG_CHARACTERS:
-                self._outbox.pop()
                 self._exceed(f"logged more than {limits.LOG_CHARACTERS} characters")
+        self._outbox.add(text.encode())
+        self.issued[event] += 1
 
     def _exceed(self, limit: str) -> None:
         message, position = f"The script {limit}", failures.running_at(sys._getframe())
@@ -93,15 +93,14 @@ class Session:
     def fail(self, failure: dict[str, Any]) -> None:
         self.end({"event": "throw", "error": failure})
 
-    def drain(self) -> list[str]:
-        commands, self._outbox = self._outbox, []
-        return commands
-
     def _post(self, command: dict[str, Any]) -> None:
+        self._outbox.add(self._json(command).encode())
+
+    def _json(self, command: dict[str, Any]) -> str:
         command["after"] = self.after
         if len(text := _encode(command)) > limits.VALUE_CHARACTERS:
             raise ValueError(f"A value is longer than {limits.VALUE_CHARACTERS} characters as JSON")
-        self._outbox.append(text)
+        return text
 
     def _set_timer(self, ms: int) -> int:
         return self.ask("timer", {"ms": ms})

@@ -1,0 +1,91 @@
+"""What memory.py cannot do with one command: the library, the servers and the live exporter."""
+
+import json
+import subprocess
+import sys
+import threading
+from http.cookiejar import CookieJar
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+FLOWTAPE = str(Path(sys.executable).with_name("flowtape"))
+
+
+def library(script: str, text: str, cache: str) -> None:
+    import flowtape
+
+    args = json.loads(text)
+    answer = ("The change is sound. " * args["result"])[: args["result"]]
+
+    async def backend(task: flowtape.Task) -> object:
+        return {"text": task.prompt[:20] + answer}
+
+    run = flowtape.run(
+        script, args=args, backend=backend, max_agents=args["calls"], cache=bool(cache)
+    )
+    assert sum(len(call.prompt) > args["prompt"] for call in run.calls) == args["calls"]
+    assert run.calls.reused == (args["calls"] if cache else 0)
+    print(json.dumps({"run_id": run.run_id}))
+
+
+def ui(run: str, other: str) -> None:
+    with subprocess.Popen([FLOWTAPE, "ui", "--no-open"], stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout
+            url = server.stdout.readline().decode().strip()
+            opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
+            url = opener.open(url).url
+            for path in (
+                "runs.json",
+                f"runs/{run}/data",
+                f"runs/{run}/call?call=1",
+                f"runs/{run}/matches?text=nowhere",
+                f"diff.json?old={run}&new={other}",
+            ):
+                opener.open(urljoin(url, path)).read()
+        finally:
+            server.terminate()
+
+
+def mcp(run: str) -> None:
+    client = {"name": "benchmark", "version": "1"}
+    opening = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    tools = [("show", {}), ("show", {"call": "1"}), ("audit", {}), ("wait", {})]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([FLOWTAPE, "mcp"], text=True, **pipes) as server:
+
+        def send(**message: object) -> None:
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+        def ask(id: int, method: str, params: object) -> None:
+            send(id=id, method=method, params=params)
+            reply = next(each for each in map(json.loads, server.stdout) if each.get("id") == id)
+            assert not reply["result"].get("isError"), reply
+
+        ask(0, "initialize", opening)
+        send(method="notifications/initialized")
+        for id, (name, more) in enumerate(tools, 1):
+            ask(id, "tools/call", {"name": name, "arguments": {"run": run, **more}})
+
+
+def collected(*command: str) -> None:
+    """Run a command beside a collector that takes every span, with its content."""
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{server.server_port}"
+        capture = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT=true"
+        subprocess.run(["env", endpoint, capture, FLOWTAPE, *command], check=True)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
