@@ -3,36 +3,127 @@
 import re
 import runpy
 import shutil
-import subprocess
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support.cli import PROGRAM
+from flowtape import FilesChanged
+from tests.support.console import Step, follow, steps_of
+from tests.support.file_agents import Project
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+TUTORIAL = "docs/tutorial.md"
 
 
-def test_the_commands_of_the_readme_work_in_their_order(cli, api):
-    """All but the installing, which CI does, against the mock API and one of Claude Code's runs."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def read(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def table_rows(text):
+    return [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| ")]
+
+
+@pytest.fixture
+def tutorial_files(cli):
+    for name, text in re.findall(r" as `(\S+)`:\n\n```\w+\n(.*?)```", read(TUTORIAL), re.DOTALL):
+        cli.write(name, text)
+
+
+def test_the_tutorial_shows_what_is_printed(cli, tutorial_files):
+    follow(cli, steps_of(read(TUTORIAL)))
+
+
+def test_the_readme_shows_what_is_printed(cli, tutorial_files):
+    assert f"```js\n{(cli.project / 'review.js').read_text()}```" in read("README.md")
+    making_the_project = takewhile(lambda step: not step.shown, steps_of(read(TUTORIAL)))
+    follow(cli, [*making_the_project, *steps_of(read("README.md"))])
+
+
+def test_the_other_commands_of_the_readme_work(cli):
+    """All but the installing, which CI does, with one of Claude Code's runs to import."""
+    blocks = re.findall(r"```sh\n(.*?)```", read("README.md"), re.DOTALL)
     lines = [line.rpartition("&& .venv/bin/")[2] for block in blocks for line in block.splitlines()]
-    commands = [line for line in lines if line.startswith("flowtape ")]
     shutil.copytree(ROOT / "examples", cli.project / "examples")
     shutil.copytree(ROOT / "tests/replay/claude/recordings/parallel", cli.home / ".claude")
-    kept = {
-        name: value
-        for name, value in cli.env.items()
-        if name not in ("FLOWTAPE_BACKEND", "FLOWTAPE_MODEL")
+    lines.remove("pytest -q")
+    follow(cli, [Step(line, "...") for line in lines])
+    assert len(list((cli.store / "runs").iterdir())) == 2
+
+
+class ExampleProject(Project):
+    """Its agents do what the comments in the example of reuse say."""
+
+    STEPS = {
+        "Review auth": "read auth.py",
+        "Review billing": "read billing.py",
+        "Fix": "edit auth.py",
+        "Run the tests": "unknown",
     }
-    env = {**kept, "PATH": f"{Path(PROGRAM).parent}:{cli.env['PATH']}"}
-    for command in commands:
-        done = subprocess.run(command, shell=True, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{command}\n{done.stderr}"
-    assert len(commands) == len(lines) - 1 and len(api.requests) == 4
-    assert len(cli("ls", "--json").json) == 3
-    assert (cli.project / "run.html").exists() and (cli.project / "spans.jsonl").exists()
+
+    async def _ask(self, task, reporter):
+        (step,) = (step for start, step in self.STEPS.items() if task.prompt.startswith(start))
+        return await super()._ask(replace(task, prompt=step), reporter)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [row for row in table_rows(read("docs/concepts.md")) if len(row) == 6][1:],
+    ids=lambda row: row[0],
+)
+def test_the_example_of_reuse_has_the_outcome_shown(cli, row):
+    script = re.search(r"```js\n(.*?)```", read("docs/concepts.md"), re.DOTALL)[1]
+    body, options = f"(async () => {{ {script} }})()", {}
+    project = ExampleProject(cli, ["auth.py", "billing.py"])
+    project.run(body)
+    match row[0]:
+        case "add `--model opus`":
+            options = {"model": "opus"}
+        case "reword the billing prompt":
+            body = body.replace("Review billing.py", "Review billing.py closely")
+        case "reword the fix prompt":
+            body = body.replace("Fix auth.py", "Fix all of auth.py")
+        case "edit billing.py, and answer `redo`" | "edit billing.py, and answer `keep`":
+            project.add_line("billing.py")
+            with pytest.raises(FilesChanged, match="changed since call 2 read it"):
+                project.resume()
+            options = {"changed": row[0].split("`")[1]}
+        case "revert the fix with git":
+            project.revert()
+        case "add `--rerun 4`":
+            options = {"rerun": ["4"]}
+        case other:
+            assert other == "change nothing"
+    project.resume(body, **options)
+    assert ["**live**" if call.live else "reused" for call in project.latest.calls] == row[1:5]
+    assert "edit auth.py" in project.lines("auth.py")
+
+
+def test_the_messages_that_troubleshooting_quotes_are_in_the_source():
+    folders = ("flowtape/cli", "flowtape/operations", "recorder", "replay")
+    source = "".join(path.read_text() for each in folders for path in (ROOT / each).rglob("*.py"))
+    # A long message is written as several adjacent strings.
+    source = re.sub(r'"\n +f?"', "", source)
+    cells = [row[0] for row in table_rows(read("docs/troubleshooting.md")) if row[0][0] == "`"]
+    quoted = [message for cell in cells for message in re.findall("`(.*?)`", cell)]
+    assert len(quoted) > 30
+    assert [part for each in quoted for part in each.split(" ... ") if part not in source] == []
+
+
+def test_the_path_of_a_call_names_code_that_exists():
+    places = re.findall(r"`(\w+)` in\s+\[.*?\]\((.*?)\)", read("docs/call-path.md"))
+    assert len(places) > 10
+    for name, file in places:
+        assert re.search(rf"(def|class|function) {name}\b|\b{name}\(.*{{", read(f"docs/{file}")), (
+            name
+        )
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", read("README.md").partition("## Manual")[2])
+    assert {each.name for each in ROOT.glob("docs/*.md")} == set(listed)
 
 
 def test_generated_pages_are_up_to_date():
