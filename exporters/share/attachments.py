@@ -6,6 +6,7 @@ nothing can be found in an image or another binary file.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +30,21 @@ _BLOCKS = {
 class Attachments(Struct, frozen=True):
     """As they are stored, not yet scrubbed. Each is under the name that the journal has for it."""
 
-    transcripts: dict[str, list[Any]] = {}
+    folder: Path
+    # How many rows each has. They repeat every prompt and result, so they stay on disk.
+    transcripts: dict[str, int] = {}
     contents: dict[str, str] = {}
+
+    def rows(self, transcript: str) -> Iterator[Any]:
+        """The same rows each time, though a live agent adds more."""
+        return islice(_rows(self.folder, transcript), self.transcripts[transcript])
 
 
 def attachments_of(recording: Recording) -> Attachments:
-    found, stored = Attachments(), RunContents(recording.path, read_only=True)
+    found, stored = Attachments(recording.path), RunContents(recording.path, read_only=True)
     for event in recording.events:
         if isinstance(event, ev.TryStarted) and event.transcript:
-            if rows := list(_rows(recording.path, event.transcript)):
+            if rows := sum(1 for _ in _rows(recording.path, event.transcript)):
                 found.transcripts[event.transcript] = rows
         elif isinstance(event, ev.SnapshotTaken):
             # A change that no call made is the user's own work, and no part of a patch.

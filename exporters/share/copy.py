@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -36,8 +37,7 @@ _NOUNS |= dict.fromkeys(
 class Copy(Struct, frozen=True, kw_only=True):
     mark: ev.Redacted
     events: list[ev.Event]
-    # By their names in the copy's folder.
-    transcripts: dict[str, bytes]
+    transcripts: int
     contents: list[bytes]
 
 
@@ -46,17 +46,22 @@ def shared_copy(
     attachments: Attachments,
     environment: Mapping[str, str],
     own: Settings,
+    folder: Path,
     *,
     content: bool,
 ) -> Copy:
+    """Write the transcripts into `folder`, and return the rest."""
     run, earlier = recording.run, recording.run.redacted
     events = [each for each in recording.events if not isinstance(each, ev.Unknown | ev.Redacted)]
     values = chain(
         map(msgspec.to_builtins, map(whole, events)),
-        (attachments.transcripts, attachments.contents),
+        *map(attachments.rows, attachments.transcripts),
+        [attachments.contents],
     )
     scrubber = scrubber_for(run, values, environment, own)
-    copier = _Copier(scrubber, attachments, content=content, exact_times=bool(run.created.nonce))
+    copier = _Copier(
+        scrubber, attachments, folder, content=content, exact_times=bool(run.created.nonce)
+    )
     copied = list(_set_aside(copier.events(map(whole, events))))
     removed = +(copier.removed + scrubber.removed)
     removed += Counter(unknown_events=sum(map(len, run.unknown_events.values())))
@@ -83,16 +88,22 @@ def _set_aside(events: Iterable[ev.Event]) -> Iterator[ev.Event]:
 
 class _Copier:
     def __init__(
-        self, scrubber: Scrubber, attachments: Attachments, *, content: bool, exact_times: bool
+        self,
+        scrubber: Scrubber,
+        attachments: Attachments,
+        folder: Path,
+        *,
+        content: bool,
+        exact_times: bool,
     ) -> None:
-        self._scrubber, self._attachments = scrubber, attachments
+        self._scrubber, self._attachments, self._folder = scrubber, attachments, folder
         self._content, self._exact_times = content, exact_times
         self._numbers: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
         # The copy's id for each of the original's.
         self._sources: dict[str, str] = {}
         self._schemas: dict[str, str] = {}
         self._versions: dict[str, str] = {}
-        self.transcripts: dict[str, bytes] = {}
+        self.transcripts = 0
         self.contents: list[bytes] = []
         self.removed: Counter[str] = Counter()
 
@@ -206,10 +217,12 @@ class _Copier:
         return self._versions[version]
 
     def _transcript(self, name: str) -> str | None:
-        if (rows := self._attachments.transcripts.get(name)) is None:
+        if name not in self._attachments.transcripts:
             self._number("transcripts", name)
             return None
-        copy = f"{files.TRANSCRIPTS}/{len(self.transcripts) + 1}.jsonl"
+        self.transcripts += 1
+        copy, rows = f"{files.TRANSCRIPTS}/{self.transcripts}.jsonl", self._attachments.rows(name)
         lines = (msgspec.json.encode(self._scrubber.value(row)) + b"\n" for row in rows)
-        self.transcripts[copy] = b"".join(lines)
+        files.make_folder(self._folder / files.TRANSCRIPTS)
+        files.replace(self._folder / copy, lines)
         return copy

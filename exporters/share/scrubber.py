@@ -108,7 +108,7 @@ class Scrubber:
             )
             if patterns
         ]
-        self._encodes_any = lru_cache(1 << 16)(self._encodes_any_uncached)
+        self._short_encodes_any = lru_cache(1 << 16)(self._encodes_any_uncached)
 
     def text(self, text: str) -> str:
         text = self._plain(text, self.removed)
@@ -151,6 +151,11 @@ class Scrubber:
             return found[0]
         self.removed["encoded"] += 1
         return HIDDEN
+
+    def _encodes_any(self, word: str, depth: int) -> bool:
+        """Short words recur. Long ones, such as images in base64, would fill the memory."""
+        ask = self._short_encodes_any if len(word) < 200 else self._encodes_any_uncached
+        return ask(word, depth)
 
     def _encodes_any_uncached(self, word: str, depth: int) -> bool:
         if not (decoded := "\n".join(_decodings(word))):

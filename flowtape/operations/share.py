@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -57,10 +58,13 @@ def share(
     folder = context.path(output)
     try:
         lookup.require_unused(context, folder, recording)
-        attachments = attachments_of(recording) if transcripts else Attachments()
+        attachments = attachments_of(recording) if transcripts else Attachments(recording.path)
         own = config.own_settings(context)
-        copy = shared_copy(recording, attachments, context.environment, own, content=content)
-        head = _write(context, copy, folder, transcripts)
+        with _draft_in(folder) as draft:
+            copy = shared_copy(
+                recording, attachments, context.environment, own, draft, content=content
+            )
+            head = _write(context, copy, draft, transcripts)
     except OSError as error:
         raise InputError(
             f"Cannot write {folder}: {error.strerror}. Name another with -o."
@@ -73,26 +77,30 @@ def share(
         head=head,
         original_head=copy.mark.head,
         content=copy.mark.content,
-        transcripts=len(copy.transcripts),
+        transcripts=copy.transcripts,
         removed=copy.mark.removed,
     )
 
 
-def _write(context: Context, copy: Copy, folder: Path, transcripts: bool) -> str:
-    """Return the copy's head. Its journal comes last, so a folder that has one is whole."""
+def _write(context: Context, copy: Copy, draft: Path, transcripts: bool) -> str:
+    """Return the copy's head."""
+    files.replace(draft / files.JOURNAL, (line + b"\n" for line in new_lines(copy.events)))
+    for content in copy.contents:
+        RunContents(draft).put(content)
+    # The page is made from what was written, so it can hold nothing else of the run.
+    written = read(draft / files.JOURNAL)
+    files.replace(draft / PAGE, whole_page(context, written, transcripts=transcripts))
+    return written.head
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    """What is written there is moved into the folder. The journal is last, so a copy is whole."""
     is_new = not folder.exists()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
     try:
-        files.replace(draft / files.JOURNAL, (line + b"\n" for line in new_lines(copy.events)))
-        for name, rows in copy.transcripts.items():
-            files.make_folder((draft / name).parent)
-            files.replace(draft / name, rows)
-        for content in copy.contents:
-            RunContents(draft).put(content)
-        # The page is made from what was written, so it can hold nothing else of the run.
-        written = read(draft / files.JOURNAL)
-        files.replace(draft / PAGE, whole_page(context, written, transcripts=transcripts))
+        yield draft
         for path in sorted(draft.iterdir(), key=lambda path: path.name == files.JOURNAL):
             path.rename(folder / path.name)
     finally:
@@ -101,4 +109,3 @@ def _write(context: Context, copy: Copy, folder: Path, transcripts: bool) -> str
             # This removes it only if the copy failed, and left it empty.
             with suppress(OSError):
                 folder.rmdir()
-    return written.head

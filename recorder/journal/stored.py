@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from flowtape._recorder.errors import JournalError
@@ -46,15 +45,16 @@ class LineFile:
         close(self.fd)
 
 
-class Stored(Struct, eq=False, gc=False):
+class Stored:
     """Stands for a prompt or a result. It compares, and is pickled, as what it stands for."""
 
-    file: LineFile
-    offset: int
-    length: int
-    hash: bytes
-    # Lists show a prompt's start for each call, and should not have to read them all.
-    label: str = ""
+    # Not a Struct, which msgspec would encode in the content's place.
+    __slots__ = ("file", "hash", "label", "length", "offset")
+
+    def __init__(self, file: LineFile, offset: int, length: int, hash: bytes) -> None:
+        self.file, self.offset, self.length, self.hash = file, offset, length, hash
+        # Lists show a prompt's start for each call, and should not have to read them all.
+        self.label = ""
 
     def line(self) -> bytes:
         try:
@@ -71,9 +71,6 @@ class Stored(Struct, eq=False, gc=False):
 
     def __eq__(self, other: object) -> bool:
         return other is self or bool(self.load() == loaded(other))
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
 
     def __reduce__(self) -> tuple[Any, ...]:
         return loaded, (self.load(),)

@@ -90,6 +90,7 @@ def test_a_run_that_was_loaded_outlasts_its_folder_and_notices_a_change(flow):
     with pytest.raises(JournalError, match="changed while"):
         run.calls[0]
     run = flowtape.load(run)
+    assert flowtape.load(flowtape.share(run, "shared")).calls[1].result == run.calls[1].result
     shutil.rmtree(run.path)
     for each in (run, pickle.loads(pickle.dumps(run))):
         assert each.calls[1].prompt == each.calls[1].result == "1 " + "é" * 900
