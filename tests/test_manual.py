@@ -103,7 +103,8 @@ def test_the_example_of_reuse_has_the_outcome_shown(cli, row):
 
 def test_the_messages_that_troubleshooting_quotes_are_in_the_source():
     folders = ("flowtape/cli", "flowtape/operations", "recorder", "replay")
-    source = "".join(path.read_text() for each in folders for path in (ROOT / each).rglob("*.py"))
+    paths = (path for each in folders for path in (ROOT / each).rglob("*.[pj][ys]"))
+    source = "".join(path.read_text(encoding="utf-8") for path in paths)
     # A long message is written as several adjacent strings.
     source = re.sub(r'"\n +f?"', "", source)
     cells = [row[0] for row in table_rows(read("docs/troubleshooting.md")) if row[0][0] == "`"]
