@@ -24,6 +24,7 @@ _HOMES = {
         "run resume plan replay audit load diff list_runs usage export import_runs remove view"
         " stop answer check list_workflows trust run_async resume_async plan_async replay_async"
         " setup changes apply undo checkout extract save write write_async share search"
+        " worker worker_async"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
     "flowtape._recorder.backends.function": ("Function Reply"),
@@ -33,6 +34,7 @@ _HOMES = {
     "flowtape._recorder.reuse.question": ("FilesChanged"),
     "flowtape._recorder.journal.summary": ("Overview"),
     "flowtape._recorder.journal.search": ("Match"),
+    "flowtape._recorder.worker_event": ("WorkerEvent"),
     "flowtape._replay.replayer": ("Replay"),
     "flowtape._replay.compare.divergence": ("Divergence"),
     "flowtape._replay.compare.diff": ("Diff"),
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
         workflow,
     )
     from flowtape._recorder.script.python.session import AgentError, NotInWorkflow
+    from flowtape._recorder.worker_event import WorkerEvent
     from flowtape._replay.audit.report import Audit
     from flowtape._replay.compare.diff import Diff
     from flowtape._replay.compare.divergence import Divergence
@@ -118,6 +121,8 @@ if TYPE_CHECKING:
         undo,
         usage,
         view,
+        worker,
+        worker_async,
         write,
         write_async,
     )
@@ -197,6 +202,7 @@ __all__ = [
     "Task",
     "Trust",
     "Usage",
+    "WorkerEvent",
     "Workflows",
     "Written",
     "agent",
@@ -239,6 +245,8 @@ __all__ = [
     "undo",
     "usage",
     "view",
+    "worker",
+    "worker_async",
     "workflow",
     "write",
     "write_async",

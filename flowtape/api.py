@@ -27,11 +27,14 @@ from flowtape.operations.lookup import Reference
 from flowtape.results import Run, result_of
 
 if TYPE_CHECKING:
+    import asyncio
+
     from flowtape._recorder.account import Tags
     from flowtape._recorder.backends.contract import Task
     from flowtape._recorder.backends.function import Function
     from flowtape._recorder.journal.recording import Recording
     from flowtape._recorder.journal.search import Match
+    from flowtape._recorder.worker_event import WorkerEvent
     from flowtape._replay.audit.report import Audit
     from flowtape._replay.compare.diff import Diff
     from flowtape._replay.replayer import Replay
@@ -76,6 +79,9 @@ class Options(TypedDict, total=False):
     aliases: Mapping[str, Mapping[str, str]] | None
     prices: Mapping[str, Mapping[str, float]] | None
     max_output_tokens: int | None
+    temporal: str | None
+    queue: str | None
+    worker_timeout: float | None
     permission_mode: str | None
     allow_tools: str | Sequence[str] | None
     allow_exec: str | Sequence[str] | None
@@ -202,6 +208,41 @@ async def write_async(
     return await write(Context.current(), task, chosen, size=size, output=output)
 
 
+async def worker_async(
+    temporal: str | None = None,
+    *,
+    backend: str | None = None,
+    queue: str | None = None,
+    command: str | None = None,
+    concurrency: int | None = None,
+    permission_mode: str | None = None,
+    allow_tools: str | Sequence[str] | None = None,
+    trust_project: bool = False,
+    on_event: Callable[[WorkerEvent], None] = lambda _: None,
+    drain: asyncio.Event | None = None,
+) -> None:
+    """Serve the calls of runs that have `temporal`, until cancelled.
+
+    Once `drain` is set, it takes no more calls, and returns when the running ones have ended.
+    """
+    import asyncio
+
+    from flowtape.operations.worker import work
+
+    given = {
+        "temporal": temporal,
+        "backend": backend,
+        "queue": queue,
+        "command": command,
+        "concurrency": concurrency,
+        "permission_mode": permission_mode,
+        "allow_tools": allow_tools,
+        "trust_project": trust_project,
+    }
+    await work(Context.current(), given, on_event, drain or asyncio.Event())
+
+
+worker = blocking(worker_async)
 run = blocking(run_async)
 resume = blocking(resume_async)
 plan = blocking(plan_async)

@@ -42,6 +42,12 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The most that one request to a model API may answer with.
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
 
+    # The Temporal server, as HOST:PORT, and the task queue whose workers answer calls.
+    temporal: str | None = None
+    queue: str | None = None
+    # How long a worker may be silent before its calls are tried elsewhere.
+    worker_timeout: Annotated[float, Meta(ge=2, le=1e8)] = 20
+
     permission_mode: str | None = None
     allow_tools: tuple[str, ...] = ()
     # Rules such as "pytest *": the commands that `exec` calls may run.

@@ -59,9 +59,9 @@ _NAMED: dict[type, dict[Rule, str]] = {
     Settings: {
         "structure": "max_output_tokens permission_mode concurrency max_agents max_tokens max_cost"
         " budget timeout idle_timeout retries retry_delay script_timeout script_memory_mb"
-        " trust_project wait_for_quota changed cache reuse allow_failures",
+        " worker_timeout trust_project wait_for_quota changed cache reuse allow_failures",
         "name": "backend model prices",
-        "content": "command endpoints aliases allow_tools allow_exec",
+        "content": "temporal queue command endpoints aliases allow_tools allow_exec",
     },
     ev.RunCreated: {"structure": "format parent imported", "name": "run_id"},
     ev.AttemptStarted: {
@@ -94,7 +94,7 @@ _NAMED: dict[type, dict[Rule, str]] = {
     ev.TryStarted: {
         "structure": "call tools continues cached",
         "name": "backend model",
-        "opaque": "agent",
+        "opaque": "agent activity",
         "transcript": "transcript",
     },
     ev.RequestMade: {

@@ -16,6 +16,10 @@ _OPTIONS = [
     ),
     click.option("--command", metavar="CMD", help="The program of the `command` backend."),
     click.option("--model", metavar="MODEL", help="The model of calls that name none."),
+    click.option(
+        "--temporal", metavar="HOST:PORT|none", help="Send calls to workers, through this server."
+    ),
+    click.option("--queue", metavar="NAME", help="Those workers' task queue. Default: flowtape."),
     click.option("--concurrency", metavar="N", help="Live calls at once. Default: the backend's."),
     click.option(
         "--max-agents", metavar="N|none", help="Pause after this many live calls. Default: 1000."

@@ -57,6 +57,7 @@ COMMANDS = {
     "Set up": {
         "setup": "in Claude Code or Codex",
         "mcp": "serve tools over MCP",
+        "worker": "serve calls over Temporal",
         "trust": "allow a project's config",
     },
 }

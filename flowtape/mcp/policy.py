@@ -30,6 +30,7 @@ DELEGATED = "mcp"
 MEMORY = 24 * 3600 * SECOND
 # A client takes variables from a project's settings, so these come only from the user's file.
 GRANTS = ("permission_mode", "allow_tools", "allow_exec")
+WORKERS = ("temporal", "queue", "worker_timeout")
 HOW_TO_TRUST = (
     "Through MCP, a project is trusted only after `flowtape trust`, and with trusted_projects ="
     " true under [mcp] in the user's own flowtape.toml."
@@ -112,7 +113,7 @@ class Policy:
     def _own(self) -> Layer:
         """Return what the user's file and variables say, with no project and no recording."""
         context = self._context
-        hidden = {f"FLOWTAPE_{name.upper()}" for name in (*GRANTS, "trust_project")}
+        hidden = {f"FLOWTAPE_{name.upper()}" for name in (*GRANTS, *WORKERS, "trust_project")}
         environment = {k: v for k, v in context.environment.items() if k not in hidden}
         return config.without_project(replace(context, environment=environment))
 

@@ -24,6 +24,9 @@ SECTIONS = ("telemetry", "mcp")
 NEVER_IN_PROJECT = (
     "command",
     "endpoints",
+    "temporal",
+    "queue",
+    "worker_timeout",
     "permission_mode",
     "allow_tools",
     "allow_exec",
@@ -31,6 +34,13 @@ NEVER_IN_PROJECT = (
 )
 # What `none` stands for.
 CAPS = {"max_cost": None, "max_tokens": None, "budget": None, "max_agents": NO_CAP}
+_FORMS = {
+    "temporal": (
+        r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):\d{1,5}",
+        "HOST:PORT, as in localhost:7233, or none",
+    ),
+    "queue": (r"\w[\w.:/-]{0,99}", "a name of up to 100 letters, digits and . : / - _"),
+}
 FILE_BYTES = 256 * 2**10
 
 Layer = dict[str, Any]
@@ -114,6 +124,12 @@ def _checked(layer: Layer, source: str) -> Layer:
 def _converted(name: str, value: Any, source: str) -> Any:
     if name in CAPS and isinstance(value, str) and value.strip().lower() == "none":
         return CAPS[name]
+    if name in _FORMS and isinstance(value, str):
+        if name == "temporal" and value.strip().lower() == "none":
+            return None
+        if not re.fullmatch(_FORMS[name][0], value, re.ASCII):
+            # Not shown, since a URL may hold a secret.
+            raise InputError(f"{name} (in {source}) must be {_FORMS[name][1]}.")
     if name == "allow_tools" and isinstance(value, str):
         value = re.findall(r"(?:[^\s,(]|\([^)]*\))+", value)
     if name == "allow_exec" and isinstance(value, str):

@@ -4,7 +4,9 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from msgspec.structs import replace
 
 from flowtape._recorder import VERSION
 from flowtape._recorder.account import project_path, user_of
@@ -13,6 +15,7 @@ from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.engine.scheduler import Scheduler
+from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt
 from flowtape._recorder.journal.summary import failed_calls
@@ -23,7 +26,11 @@ from flowtape._recorder.script import protocol
 from flowtape._recorder.script.drive import drive
 from flowtape._recorder.script.host import Host
 from flowtape._recorder.script.python import guard
+from flowtape._recorder.settings import DRY
 from flowtape._recorder.values import well_formed
+
+if TYPE_CHECKING:
+    from flowtape._recorder.temporal.workers import Workers
 
 SUMMARY_SECONDS = 2.0
 
@@ -61,12 +68,27 @@ async def prepare(launch: Launch) -> AsyncIterator[Prepared]:
     is_guarded = launch.only_counts and launch.script.ref.language == "python"
     plugin = guard.PLUGIN if is_guarded else ""
     async with Host(launch.script, launch.settings, launch.cwd, plugin) as host:
-        router = None if launch.plan else Router(launch)
-        try:
+        if launch.plan:
+            yield Prepared(launch, host, None)
+            return
+        async with AsyncExitStack() as stack:
+            if workers := await _find_workers(launch):
+                stack.push_async_callback(workers.close)
+                settings = replace(launch.settings, backend=workers.backend.name)
+                launch = replace(launch, settings=settings)
+            router = Router(launch, workers)
+            stack.push_async_callback(router.close)
             yield Prepared(launch, host, router)
-        finally:
-            if router:
-                await router.close()
+
+
+async def _find_workers(launch: Launch) -> "Workers | None":
+    if not launch.settings.temporal or launch.settings.backend == DRY:
+        return None
+    if launch.connect:
+        raise InputError("A backend function runs only in this process. Leave out `temporal`.")
+    from flowtape._recorder.temporal.workers import Workers
+
+    return await Workers.find(launch.settings, launch.environment)
 
 
 def begin(launch: Launch, journal: MemoryWriter) -> None:

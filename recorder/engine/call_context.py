@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from flowtape._recorder.journal.files import kill_marker
 from flowtape._recorder.journal.writer import MemoryWriter
 
 if TYPE_CHECKING:
+    from flowtape._recorder.engine.in_flight import InFlight
     from flowtape._recorder.schemas import Schema
 
 # So many calls that all fail with one HTTP status, before any succeeds, pause the run.
@@ -55,6 +57,12 @@ class CallContext:
         self.stoppable: dict[int, asyncio.Task[Any]] = {}
         self._statuses: list[int | None] = []
         self._schemas: dict[str, Schema] = {}
+
+    @cached_property
+    def in_flight(self) -> InFlight:
+        from flowtape._recorder.engine.in_flight import InFlight
+
+        return InFlight(self.run)
 
     def record(self, event: ev.Progress) -> None:
         self._record(event)

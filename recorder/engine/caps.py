@@ -136,6 +136,12 @@ def _missed_cost(attempt: Attempt, settings: Settings) -> float:
 
 def _was_work(call: Call) -> bool:
     """A call that only met a used-up quota or a failed login does not count for --max-agents."""
+    if call.continued and call.tries[0].started.activity:
+        # It re-attached to a call that has been counted.
+        return False
     if call.cancelled and call.cancelled.reason == "paused":
-        return call.usage.tokens > 0
+        is_with_a_worker = (
+            call.tries and call.tries[-1].started.activity and not call.tries[-1].failed
+        )
+        return call.usage.tokens > 0 or bool(is_with_a_worker)
     return call.live and call.is_agent

@@ -51,7 +51,9 @@ class Deadline:
     """Enter it around each try. It raises TimeoutError; the total is shared by all the tries."""
 
     def __init__(self, clock: AwakeClock, call: int, total: float, idle: float) -> None:
-        self._clock, self._total, self._idle = clock, total, idle
+        self._clock, self._total, self.idle = clock, total, idle
+        # Added to both limits where another machine keeps them.
+        self.grace = 0.0
         self._used = self._began = 0.0
         # The last sign of life by the awake clock, and by the wall clock for other processes.
         self.call, self.last_sign, self.heard_at = call, 0.0, 0
@@ -67,6 +69,16 @@ class Deadline:
         self._used += self._clock.now() - self._began
         await self._timeout.__aexit__(*error)
 
+    @property
+    def left(self) -> float:
+        """Of the total, when the current try began."""
+        return max(self._total - self._used, 0.001)
+
+    def hold(self) -> None:
+        """Count the time since the last sign of life against neither limit."""
+        self._began += self._clock.now() - self.last_sign
+        self.alive()
+
     def restart(self) -> None:
         self._used = 0.0
 
@@ -76,11 +88,11 @@ class Deadline:
     def explain(self) -> str:
         if self._used >= self._total:
             return f"No answer within {self._total:g} s (--timeout, or timeoutMs)."
-        return f"No sign of life for {self._idle:g} s (--idle-timeout, or stallMs)."
+        return f"No sign of life for {self.idle:g} s (--idle-timeout, or stallMs)."
 
     def expire_if_due(self, moment: float) -> bool:
-        ends = min(self._began + self._total - self._used, self.last_sign + self._idle)
-        if is_due := ends <= moment:
+        ends = min(self._began + self._total - self._used, self.last_sign + self.idle)
+        if is_due := ends + self.grace <= moment:
             self._timeout.reschedule(0)
         return is_due
 

@@ -20,12 +20,12 @@ from flowtape._recorder.backends.contract import (
     Session,
     Task,
 )
+from flowtape._recorder.backends.validation import valid_error, valid_report
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.engine.backoff import LONGEST_DELAY, LONGEST_RETRY_AFTER
 from flowtape._recorder.engine.call_context import ALIKE_FAILURES, REJECTED, CallContext
 from flowtape._recorder.engine.deadline import Deadline, seconds_of
 from flowtape._recorder.engine.errors import CallFailed, Paused, stopped_by
-from flowtape._recorder.engine.validation import valid_error, valid_report
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.model import Call
@@ -167,7 +167,7 @@ class LiveCall:
             if not (repairing and self._backend.tools != "none"):
                 if context.halted:
                     raise context.halted
-                context.caps.admit_try()
+                self._admit_try()
             if self._files:
                 await self._prepare_files(self._files, afresh=not (rejections or self._session()))
             try:
@@ -183,6 +183,9 @@ class LiveCall:
             if not isinstance(accepted, Rejection):
                 return accepted
             rejections, repairing = (*rejections, accepted), True
+
+    def _admit_try(self) -> None:
+        self._context.caps.admit_try()
 
     async def _prepare_files(self, call_files: CallFiles, *, afresh: bool) -> None:
         context, call = self._context, self._call
@@ -252,17 +255,17 @@ class LiveCall:
         return f"{files.TRANSCRIPTS}/{call.attempt}-{call.number}-{len(call.tries) + 1}.jsonl"
 
     def _begin_try(self, task: Task) -> None:
-        backend = self._backend
-        self._context.record(
-            ev.TryStarted(
-                call=task.call,
-                backend=backend.name,
-                model=self._model,
-                tools=backend.tools,
-                transcript=self._transcript(),
-                continues=self._continued.ref if self._continued and task.session else None,
-                at=now(),
-            )
+        self._context.record(self._try_started(task))
+
+    def _try_started(self, task: Task) -> ev.TryStarted:
+        return ev.TryStarted(
+            call=task.call,
+            backend=self._backend.name,
+            model=self._model,
+            tools=self._backend.tools,
+            transcript=self._transcript(),
+            continues=self._continued.ref if self._continued and task.session else None,
+            at=now(),
         )
 
     async def _try(self, task: Task) -> Any:

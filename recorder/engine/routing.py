@@ -1,9 +1,12 @@
 """Decides which backend and which model answer a call. Backends are connected on first use."""
 
+from __future__ import annotations
+
+import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flowtape._recorder import backends
 from flowtape._recorder.backends.contract import Backend, BackendError
@@ -17,22 +20,29 @@ from flowtape._recorder.settings import EXEC
 from flowtape._recorder.workspace import front_matter
 from flowtape._recorder.workspace.agent_types import find_definition
 
+if TYPE_CHECKING:
+    from flowtape._recorder.temporal.workers import Workers
+
 
 class Router:
     """Making one raises InputError if the run's own backend could not answer anything."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, workers: Workers | None = None) -> None:
+        """With `workers`, the run's backend is theirs, and is connected here only if need be."""
+        self.workers = workers
+        self._local_slots: dict[str, asyncio.Semaphore] = {}
         self._settings, self._delegation = launch.settings, launch.delegation
         # Whether a script that came with someone else's recording is running.
         self.outside_script = launch.outside_script
         # A resume may be typed anywhere, and a relative --command is relative to the run's folder.
         self._environment = {**launch.environment, "PWD": str(launch.cwd)}
-        self.main = (
-            launch.connect(self._settings, self._environment)
-            if launch.connect
-            else self._connect(launch.settings.backend)
-        )
-        self._connected = {self.main.name: self.main}
+        if workers:
+            self.main = workers.backend
+        elif launch.connect:
+            self.main = launch.connect(self._settings, self._environment)
+        else:
+            self.main = self._connect(launch.settings.backend)
+        self._connected = {} if workers else {self.main.name: self.main}
         self._models: dict[tuple[str, str | None], str | None] = {}
         self._definition = cache(
             partial(find_definition, cwd=launch.cwd, environment=self._environment)
@@ -41,7 +51,7 @@ class Router:
         # A run without a model is fine if each of its calls names one.
         if launch.settings.model or not self.main.metered:
             try:
-                self.route({})
+                self._resolve(self.main, None)
             except Paused as refusal:
                 raise InputError(str(refusal)) from None
 
@@ -50,6 +60,8 @@ class Router:
         if options and (problem := malformed(options)):
             raise CallFailed("invalid_option", problem)
         backend = self._backend(options.get("backend"))
+        if self.is_remote(backend):
+            backend = self._here_if_it_writes(options)
         if options.get("isolation") == "remote" and backend.tools != "none":
             raise _unable(backend, "isolation: 'remote'", "a backend without tools")
         if backend.name == EXEC:
@@ -67,6 +79,34 @@ class Router:
         if choice not in self._models:
             self._models[choice] = self._resolve(backend, choice[1])
         return backend, self._models[choice]
+
+    @property
+    def concurrency(self) -> int:
+        own = self.workers.slots if self.workers else self.main.concurrency
+        return self._settings.concurrency or own
+
+    def is_remote(self, backend: Backend) -> bool:
+        return self.workers is not None and backend is self.main
+
+    def local_slots(self, backend: Backend) -> asyncio.Semaphore:
+        """With workers, the run's concurrency is theirs, and may be too much for this machine."""
+        return self._local_slots.setdefault(backend.name, asyncio.Semaphore(backend.concurrency))
+
+    def _here_if_it_writes(self, options: Mapping[str, Any]) -> Backend:
+        from flowtape._recorder.temporal.orders import stays_local
+
+        if not stays_local(self.main, options, self._settings):
+            return self.main
+        if (name := self.main.name) not in self._connected:
+            try:
+                self._connected[name] = self._connect(name)
+            except InputError as error:
+                raise Paused(
+                    "setup",
+                    "A call may write in the shared folder, so it stays on this machine. To send"
+                    f" it to a worker, give it readOnly or isolation: 'worktree'. {error}",
+                ) from None
+        return self._connected[name]
 
     def check_needs(self, script: Script) -> None:
         """Refuse a script whose agents would answer about files that they cannot see."""
@@ -97,7 +137,7 @@ class Router:
 
     def _backend(self, name: Any) -> Backend:
         # A dry run spends nothing, whatever the script asks for.
-        if not name or self.main.placeholder:
+        if not name or name == self.main.name or self.main.placeholder:
             return self.main
         if (name := str(name)) != self.main.name and self.outside_script:
             raise Paused(
@@ -125,7 +165,7 @@ class Router:
 
     def _resolve(self, backend: Backend, asked: str | None) -> str | None:
         aliases = self._settings.aliases.get(backend.name, {})
-        if backend is self.main:
+        if backend.name == self.main.name:
             asked = asked or self._settings.model or aliases.get("default")
         else:
             # --model was chosen for another backend, and a coding client has a default of its own.

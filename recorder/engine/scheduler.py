@@ -63,9 +63,6 @@ class Scheduler:
             else None
         )
         self._people = People(self.context, self._end_call) if self.context else None
-        self._concurrency = launch.settings.concurrency or (
-            router.main.concurrency if router else 0
-        )
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Call] = deque()
         # Each live call's task, by the call's number.
@@ -91,6 +88,9 @@ class Scheduler:
                 self._take_orders,
                 self._tell_silence,
             ]
+        if self.context and self.context.router.workers:
+            # More workers may join at any time.
+            self._timers.clock.listeners.append(lambda _: self._start_calls())
         try:
             async with self._interruption:
                 yield
@@ -149,6 +149,10 @@ class Scheduler:
             task.cancel()
         if tasks:
             await asyncio.wait(tasks)
+        if self.context and self.context.router.workers and self._attempt.outcome:
+            from flowtape._recorder.engine.remote_call import abandon_rest
+
+            await abandon_rest(self.context)
         await self.files.close()
 
     def _grant(self, grant: Grant) -> Input:
@@ -226,7 +230,8 @@ class Scheduler:
             return
         if self._ready and self._journal.recording.size - self._size_before_ready > BATCH_BYTES:
             return
-        while self._queue and len(self._running) < self._concurrency:
+        most = context.router.concurrency
+        while self._queue and len(self._running) < most:
             call = self._queue.popleft()
             self._running[call.number] = self._loop.create_task(self._run_call(call, context))
 
@@ -278,6 +283,7 @@ class Scheduler:
 
     async def _answer(self, call: Call, context: CallContext) -> None:
         value = error = None
+        router = context.router
         try:
             cache, continued = self.files.cache, self.files.continued(call)
             is_wanted = cache and not (continued or call.order) and cache.may_have(call)
@@ -285,13 +291,22 @@ class Scheduler:
                 from flowtape._recorder.engine.live_command import LiveCommand
 
                 context.caps.admit_command()
-                value = await LiveCommand(call, context).answer()
+                async with self._local_slot(call, context):
+                    value = await LiveCommand(call, context).answer()
             elif cache and is_wanted and (result := await cache.take(call, context.router)):
                 value = result.value
+            elif router.workers and router.is_remote(router.route(call.made.options)[0]):
+                from flowtape._recorder.engine.remote_call import RemoteCall
+
+                if is_new := not context.in_flight.has(call):
+                    context.caps.admit_call()
+                    self._check_budget()
+                value = await RemoteCall(call, context, admitted=is_new).answer()
             else:
-                context.caps.admit_call()
-                self._check_budget()
-                value = await LiveCall(call, context, continued).answer()
+                async with self._local_slot(call, context):
+                    context.caps.admit_call()
+                    self._check_budget()
+                    value = await LiveCall(call, context, continued).answer()
         except CallFailed as failed:
             error = failed.failure
         except Paused as cause:
@@ -300,6 +315,16 @@ class Scheduler:
                 self._record(ev.CallCancelled(call=call.number, reason="paused", at=now()))
             return
         self._end_call(call, value, error)
+
+    @asynccontextmanager
+    async def _local_slot(self, call: Call, context: CallContext) -> AsyncIterator[None]:
+        if not (router := context.router).workers:
+            yield
+            return
+        async with router.local_slots(router.route(call.made.options)[0]):
+            if context.paused:
+                raise context.paused
+            yield
 
     def _end_call(self, call: Call, value: Any, error: ev.Failure | None) -> None:
         throws = error is not None and error.kind in THROWN

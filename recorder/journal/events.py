@@ -422,6 +422,8 @@ class TryStarted(Tagged, tag="try", kw_only=True):
     continues: CallRef | None = None
     # No backend was asked: the try stands for the one in another run that gave the result.
     cached: Cached | None = None
+    # The id of the Temporal activity, if a worker served it. A resume re-attaches under that id.
+    activity: str | None = None
     at: Time
 
 

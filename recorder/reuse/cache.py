@@ -35,6 +35,9 @@ def has_same_setup(
         new.endpoints.get(backend),
     ):
         return False
+    # Workers have their own endpoints and commands, which only their queue stands for.
+    if (old.temporal, old.queue) != (new.temporal, new.queue):
+        return False
     if backend == old.backend and attempt.started.function != now.function:
         return False
     is_same_place = (attempt.started.cwd, old.command) == (now.cwd, new.command)

@@ -17,6 +17,7 @@ from flowtape._recorder.values import well_formed
 if TYPE_CHECKING:
     from flowtape._recorder.engine.files.check import FileCheck
     from flowtape._recorder.engine.files.workspace import Workspace
+    from flowtape._recorder.workspace.transfer import Packer
 
 
 class Files:
@@ -48,6 +49,13 @@ class Files:
         from flowtape._recorder.engine.files.check import FileCheck
 
         return FileCheck(self._launch, self._journal, self.workspace, set(self._current), self.note)
+
+    @cached_property
+    def packer(self) -> Packer:
+        from flowtape._recorder.workspace.transfer import Packer
+
+        launch = self._launch
+        return Packer(launch.cwd, launch.environment, skipped=[launch.store.home])
 
     def continued(self, call: Call) -> Call | None:
         """Return the cut-off call of an earlier attempt whose conversation this one continues."""

@@ -42,12 +42,14 @@ class CallFiles:
                 self._workspace.claim_as_writer()
 
     @asynccontextmanager
-    async def during_try(self) -> AsyncIterator[None]:
+    async def during_try(self, *, is_elsewhere: bool = False) -> AsyncIterator[None]:
         """However the try ends, even by an interrupt, its edits are recorded as its own."""
         if (snapshots := self._snapshots) is None:
             yield
             return
-        snapshots.authors.running[self._call.number] = self._call.tries[-1]
+        # An agent on another machine is the author of nothing in the shared folder.
+        if self._worktree_root or not is_elsewhere:
+            snapshots.authors.running[self._call.number] = self._call.tries[-1]
         try:
             yield
         finally:
@@ -56,7 +58,7 @@ class CallFiles:
                 if self._worktree_root:
                     await self._follow_outside()
             finally:
-                del snapshots.authors.running[self._call.number]
+                snapshots.authors.running.pop(self._call.number, None)
 
     async def _follow_outside(self) -> None:
         """What a call read beyond its worktree is followed with the shared folder."""
