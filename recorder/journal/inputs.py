@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.journal.pattern import Pattern
 
 # How a call depends on a file, from the surest to the least sure.
 Use = Literal["edited", "read", "declared", "instructions", "searched", "listed", "tree"]
@@ -25,8 +26,6 @@ _INSTRUCTIONS = re.compile(
     r"|\.(?:claude/(?!workflows/|agents/|worktrees/)|agents/|codex/).+)",
     re.DOTALL,
 )
-_GLOB_PART = re.compile(r"\*\*/|\*\*|\*|\?|\{[^{}]*\}|\[[^\]/]+\]|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class Inputs(Struct, kw_only=True):
@@ -155,20 +154,5 @@ def _joined(cwd: str, glob: str) -> str:
 
 
 @cache
-def pattern_of(globs: tuple[str, ...]) -> re.Pattern[str]:
-    """A glob that matches a folder matches all below it. Brackets also stand for themselves."""
-    either = "|".join(_translated(glob) + "(?:/.*)?" if glob else ".*" for glob in globs)
-    return re.compile(either, re.DOTALL)
-
-
-def _translated(glob: str) -> str:
-    def part(found: re.Match[str]) -> str:
-        text = found[0]
-        if len(text) > 1 and text[0] == "{":
-            return f"(?:{'|'.join(map(_translated, text[1:-1].split(',')))})"
-        if len(text) > 1 and text[0] == "[":
-            # Folders such as app/[id] are common, so a class is taken for any one character.
-            return f"(?:{re.escape(text)}|[^/])"
-        return _WILDCARDS.get(text) or re.escape(text)
-
-    return _GLOB_PART.sub(part, re.sub(r"\*{3,}", "**", glob))
+def pattern_of(globs: tuple[str, ...]) -> Pattern:
+    return Pattern(globs)
