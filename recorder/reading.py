@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from codecs import BOM_UTF8
 from pathlib import Path
@@ -11,6 +12,14 @@ import msgspec
 
 # A client's own state, such as ~/.claude.json, grows with use.
 JSON_BYTES = 64 * 2**20
+IS_UTF16 = "It is UTF-16 text. Save it as UTF-8"
+
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?[^\0]\0[^\0]\0[^\0]")
+
+
+def is_utf16(start: bytes) -> bool:
+    """Windows PowerShell's `>` writes it. Read as UTF-8, such a file seems to say nothing."""
+    return bool(_UTF16.match(start))
 
 
 def open_regular(path: str | Path) -> BinaryIO:

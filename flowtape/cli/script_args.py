@@ -6,6 +6,7 @@ from typing import Any
 
 from flowtape._recorder import limits, values
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.reading import is_utf16
 
 
 def from_option(option: str) -> Any:
@@ -34,6 +35,8 @@ def read_text(path: Path) -> str:
     try:
         with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
             text = file.read(limits.VALUE_CHARACTERS + 1)
+        if is_utf16(text[:8].encode()):
+            raise UnicodeError
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError:

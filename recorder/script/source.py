@@ -11,6 +11,7 @@ from flowtape._recorder import limits
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import content_id
+from flowtape._recorder.reading import is_utf16
 from flowtape._recorder.script.bundled_helpers import with_helpers
 from flowtape._recorder.text import text_width
 from flowtape._recorder.values import well_formed
@@ -50,6 +51,8 @@ def read_script(path: Path) -> Script:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.SCRIPT_BYTES + 1)
+        if is_utf16(text[:8].encode()):
+            raise UnicodeError
     except OSError as error:
         raise ScriptError(f"Cannot read the script {path}: {error.strerror}.") from None
     except ValueError:

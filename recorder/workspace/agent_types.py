@@ -3,12 +3,14 @@
 The text enters a call's key, so it is the same on every platform: LF line ends and no BOM.
 """
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from flowtape._recorder.plugins import installed_plugins
 from flowtape._recorder.project import claude_home, project_folders
-from flowtape._recorder.reading import read_file
+from flowtape._recorder.reading import is_utf16, read_file
 from flowtape._recorder.workspace import front_matter
 
 # A larger file is no definition, and may come from a stranger.
@@ -17,17 +19,28 @@ DEFINITION_BYTES = 4 * 2**20
 
 def find_definition(agent_type: str, cwd: Path, environment: Mapping[str, str]) -> str | None:
     """Return the text that defines `agent_type`, or None if it is built in or unknown."""
-    config = claude_home(environment)
     plugin, colon, name = agent_type.partition(":")
     if colon:
         return _in_plugin(plugin, name, cwd, environment)
-    folders = [folder / ".claude" for folder in project_folders(cwd, environment)]
-    for folder in (*folders, config):
-        for _, text in _definitions(folder / "agents"):
+    for folder in _folders(cwd, environment):
+        for _, text in _definitions(folder):
             # Outside plugins, the name in the front matter counts and the file's does not.
             if declared_name(text) == agent_type:
                 return text
     return None
+
+
+def saved_as_utf16(agent_type: str, cwd: Path, environment: Mapping[str, str]) -> Path | None:
+    """Return a file that is meant to define `agent_type`, and that the client passes over."""
+    found = (
+        path
+        for folder in _folders(cwd, environment)
+        for path, content in _files(folder)
+        if is_utf16(content)
+        and declared_name(_with_lf(content.decode(json.detect_encoding(content), "replace")))
+        == agent_type
+    )
+    return next(found, None)
 
 
 def declared_name(definition: str) -> str | None:
@@ -36,13 +49,23 @@ def declared_name(definition: str) -> str | None:
     return name if name and isinstance(name, str) else None
 
 
+def _folders(cwd: Path, environment: Mapping[str, str]) -> list[Path]:
+    projects = (folder / ".claude" for folder in project_folders(cwd, environment))
+    return [folder / "agents" for folder in (*projects, claude_home(environment))]
+
+
 def _definitions(folder: Path) -> Iterator[tuple[Path, str]]:
+    return ((path, _with_lf(data.decode(errors="replace"))) for path, data in _files(folder))
+
+
+def _files(folder: Path) -> Iterator[tuple[Path, bytes]]:
     for path in sorted(folder.rglob("*.md")):
-        try:
-            text = read_file(path, DEFINITION_BYTES).decode(errors="replace")
-        except OSError:
-            continue
-        yield path, text.replace("\r\n", "\n").replace("\r", "\n")
+        with suppress(OSError):
+            yield path, read_file(path, DEFINITION_BYTES)
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _in_plugin(plugin: str, name: str, cwd: Path, environment: Mapping[str, str]) -> str | None:

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path, PurePosixPath
 
+from flowtape._recorder.reading import IS_UTF16, is_utf16
 from flowtape._recorder.workspace.git import git
 
 _FILE = ".worktreeinclude"
@@ -38,7 +39,9 @@ def included(top: Path) -> list[str]:
         names = git(top, "ls-files", "-z", "--others", "--ignored", *options)
         return set(os.fsdecode(names).split("\0")) - {""}
 
-    patterns = (top / _FILE).read_text("utf-8-sig", "surrogateescape").splitlines()
+    if is_utf16(content := (top / _FILE).read_bytes()):
+        raise OSError(f"git cannot read {top / _FILE}. {IS_UTF16}.")
+    patterns = content.decode("utf-8-sig", "surrogateescape").splitlines()
     # With --directory, a folder that matches as a whole is one name, which ends in a slash.
     ignored = untracked("--exclude-standard", "--directory")
     named = untracked(f"--exclude-from={_FILE}", "--directory")

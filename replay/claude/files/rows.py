@@ -4,10 +4,13 @@ The format is undocumented, so every field is optional and unknown ones are igno
 cannot be read is never guessed at: it is skipped, and its line is reported.
 """
 
+import errno
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -16,6 +19,7 @@ from msgspec import UNSET, Meta, Struct
 
 from flowtape._recorder import limits, values
 from flowtape._recorder.errors import JournalError
+from flowtape._recorder.reading import IS_UTF16, is_utf16
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**40)] | None
@@ -177,7 +181,7 @@ def decode(text: bytes, kind: type[T]) -> T | None:
 def read_bytes(path: Path) -> bytes:
     """Return a file's content, or of a longer one just enough that `decode` refuses it."""
     try:
-        with open(path, "rb") as file:
+        with _opened(path) as file:
             size = min(os.fstat(file.fileno()).st_size, LONGEST_ROW + len(BOM_UTF8))
             return file.read(size + 1).removeprefix(BOM_UTF8)
     except OSError as error:
@@ -187,13 +191,21 @@ def read_bytes(path: Path) -> bytes:
 def lines_of(path: Path) -> Iterator[bytes]:
     """Yield each line, or of a longer one just enough that `decode` refuses it."""
     try:
-        with open(path, "rb", 1 << 18) as file:
+        with _opened(path, 1 << 18) as file:
             while line := file.readline(LONGEST_ROW + 1):
                 yield line
                 while line and not line.endswith(b"\n") and len(line) > LONGEST_ROW:
                     line = file.readline(LONGEST_ROW + 1)
     except OSError as error:
         raise _unreadable(path, error) from None
+
+
+@contextmanager
+def _opened(path: Path, buffer: int = 1 << 13) -> Iterator[BufferedReader]:
+    with BufferedReader(FileIO(path), buffer) as file:
+        if is_utf16(file.peek()):
+            raise OSError(errno.EILSEQ, IS_UTF16)
+        yield file
 
 
 def _unreadable(path: Path, error: OSError) -> JournalError:

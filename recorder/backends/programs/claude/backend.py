@@ -29,8 +29,9 @@ from flowtape._recorder.backends.programs.schemas import outline, repair_prompt,
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.plugins import OWN_ID
 from flowtape._recorder.project import home_folder, project_of
+from flowtape._recorder.reading import IS_UTF16
 from flowtape._recorder.settings import Settings
-from flowtape._recorder.workspace.agent_types import declared_name, find_definition
+from flowtape._recorder.workspace.agent_types import declared_name, find_definition, saved_as_utf16
 
 # The oldest that was seen to keep a prompt as text, and to have every flag and hook used here.
 _OLDEST_VERSION = "2.1.291"
@@ -225,6 +226,8 @@ class _Claude:
         role = f"--append-system-prompt={_ROLE}"
         if not name:
             yield None, [f"--system-prompt={_ROLE}\n\n{_CONDUCT}"]
+        elif not definition and (path := saved_as_utf16(name, Path(task.cwd), self._environment)):
+            raise BackendError("setup", f"Claude Code cannot read {path}. {IS_UTF16}.")
         elif definition in (None, find_definition(name, Path(task.cwd), self._environment)):
             yield name, [f"--agent={name}", role]
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 
 from flowtape._recorder.backends.contract import BackendError
 from flowtape._recorder.project import claude_home, project_folders
+from flowtape._recorder.reading import IS_UTF16, is_utf16
 from flowtape._recorder.workspace.worktrees import main_checkout
 
 _LARGEST_FILE = 4 << 20
@@ -57,7 +59,9 @@ def read_text(path: Path) -> str | None:
     """Return a file's text, or None if it is no regular file. A stranger may have made it."""
     if not path.is_file():
         return None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with path.open("rb") as raw, TextIOWrapper(raw, "utf-8-sig", "replace") as file:
+        if is_utf16(raw.peek()):
+            raise OSError(IS_UTF16)
         text = file.read(_LARGEST_FILE + 1)
     if len(text) > _LARGEST_FILE:
         raise OSError(f"it is larger than {_LARGEST_FILE >> 20} MB")

@@ -19,6 +19,7 @@ from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.codex.sessions import codex_home
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import how_to_trust, project_folders, repository_of
+from flowtape._recorder.reading import IS_UTF16, is_utf16
 
 Config = dict[str, Any]
 # A file of rules -> what they decide.
@@ -283,4 +284,6 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} cannot be read ({error.strerror}). Correct it.") from None
     if len(data) > _MAX_FILE:
         raise InputError(f"{path} is larger than {_MAX_FILE >> 20} MB. Shorten it.")
+    if is_utf16(data):
+        raise InputError(f"{path} cannot be read. {IS_UTF16}.")
     return data.decode("utf-8-sig", errors="replace")
