@@ -21,6 +21,8 @@ from flowtape._recorder import values
 
 MOST_PROBLEMS = 10
 PATTERN_SECONDS = 1.0
+# Compiling writes out each repeat that is required, at some hundred bytes for each character.
+LONGEST_PATTERN = 100_000
 
 _DRAFTS = (
     jsonschema.Draft7Validator,
@@ -35,7 +37,10 @@ _KEYWORDS = {*_PASSIVE.split(), *(keyword for draft in _DRAFTS for keyword in dr
 _COERCED = ("number", "integer", "boolean", "array", "object")
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL)
 # In a JavaScript pattern these are about ASCII alone, and `$` does not match before a last newline.
-_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$")
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?|\$")
+_REPEAT_OR_ATOM = re.compile(
+    rf"\{{0*([0-9]{{1,12}}+)[0-9,]{{0,40}}+\}}|{_TOKEN.pattern}|.", re.DOTALL
+)
 _INSIDE_A_CLASS = {r"\w": "a-zA-Z_0-9", r"\d": "0-9"}
 _OUTSIDE_A_CLASS = {"$": r"\Z", "[^]": "(?s:.)"} | {f"\\{c}": f"(?a:\\{c})" for c in "wWdDbB"}
 
@@ -152,11 +157,31 @@ def _as_javascript_means_it(token: re.Match[str]) -> str:
     return re.sub(r"\\.", lambda escape: _INSIDE_A_CLASS.get(escape[0], escape[0]), text)
 
 
+def _is_too_long(pattern: str) -> bool:
+    size, last, group_starts = 0, 0, []
+    for token in _REPEAT_OR_ATOM.finditer(pattern[: LONGEST_PATTERN + 1]):
+        if token[1]:
+            size += last * max(int(token[1]) - 1, 0)
+            last *= max(int(token[1]), 1)
+        else:
+            group_starts += [size] if token[0] == "(" else []
+            size += 1
+            last = size - group_starts.pop() if token[0] == ")" and group_starts else 1
+        if size > LONGEST_PATTERN:
+            return True
+    return len(pattern) > LONGEST_PATTERN
+
+
 @cache
 def _compile(pattern: str) -> Any:
     # Unlike `re`, this knows JavaScript's \p{L} and (?<name>), and can be given a deadline.
     import regex
 
+    if _is_too_long(pattern):
+        raise InvalidSchema(
+            f"the pattern {pattern[:200]!r} is longer than {LONGEST_PATTERN:,} characters with its"
+            " repeats written out; use minLength"
+        )
     try:
         return regex.compile(_TOKEN.sub(_as_javascript_means_it, pattern))
     except regex.error as error:
