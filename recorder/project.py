@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flowtape._recorder import system
 from flowtape._recorder.text import shell_word
+from flowtape._recorder.values import well_formed
 
 CONFIG_FILE = "flowtape.toml"
 
@@ -35,6 +36,9 @@ def project_of(folder: Path, environment: Mapping[str, str]) -> Path:
 def same_project(cwd: Path, environment: Mapping[str, str]) -> Callable[[str | None], bool]:
     """Return a test of whether the folder that a run was made in is of `cwd`'s project."""
     project = project_of(cwd, environment)
+    if (recorded := well_formed(str(project))) != str(project):
+        # A path that is not UTF-8 is recorded in a form that names no folder.
+        return lambda made_in: Path(made_in or "").is_relative_to(recorded)
     return cache(
         lambda made_in: bool(made_in) and project_of(Path(made_in), environment) == project
     )

@@ -8,14 +8,16 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from flowtape._recorder.values import well_formed
+
 Fields = dict[str, str | list[str]]
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"""^["']?(\w[\w-]*)["']?[ \t]*:(.*(?:\n(?:[ \t#-].*|$))*)""", re.MULTILINE)
 _COMMENT = re.compile(r"(^|[ \t])#.*")
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^']|'')*\'""")
-# A comma inside a rule's brackets does not end an item.
-_ITEM = re.compile(r"(?:\([^()]*\)|[^,])+")
+# An item of a list in brackets, or a comment. In quotes or a rule's brackets, a comma ends nothing.
+_ITEM = re.compile(rf"(?<!\S)#.*|({_QUOTED.pattern}|(?=[^\s,])(?:\([^()]*\)|(?!\s#)[^,])+)")
 
 
 def split(text: str) -> tuple[Fields, str]:
@@ -40,8 +42,9 @@ def _value(text: str) -> str | list[str]:
     if lines and all(line.startswith("- ") for line in lines):
         return [_scalar(line[2:]) for line in lines]
     if lines and lines[0].startswith("["):
-        inside = " ".join(_COMMENT.sub("", line) for line in lines).strip()[1:].removesuffix("]")
-        return [_scalar(item) for item in _ITEM.findall(inside) if item.strip()]
+        items = [item.replace("\n", " ") for item in _ITEM.findall("\n".join(lines)[1:]) if item]
+        last = items.pop().removesuffix("]") if items else ""
+        return [_scalar(item) for item in (*items, last) if item]
     return _scalar(" ".join(lines))
 
 
@@ -51,7 +54,7 @@ def _scalar(text: str) -> str:
     if text[0] == "'":
         return quoted[0][1:-1].replace("''", "'")
     with suppress(ValueError):
-        return str(json.loads(quoted[0]))
+        return well_formed(json.loads(quoted[0]))
     return quoted[0][1:-1]
 
 

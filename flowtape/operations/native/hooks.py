@@ -40,7 +40,12 @@ def answer(context: Context, name: str, given: bytes) -> Any:
 
     session, run_id = _read(given, str, "session"), _read(given, str, "run")
     if name == "price":
-        return caps.price(context, session, run_id, _read(given, list[caps.Request], "requests"))
+        requests = _read(given, list[caps.Request], "requests")
+        try:
+            return caps.price(context, session, run_id, requests)
+        except (AttributeError, TypeError, ValueError, ArithmeticError) as error:
+            # A `usage` is the API's own object, in whatever shape a gateway gave it.
+            raise _unreadable(error) from None
     return caps.caps_of(context, session, run_id)
 
 
@@ -48,8 +53,12 @@ def _read(given: bytes, kind: type[T], field: str | None = None) -> T:
     try:
         whole = msgspec.json.decode(well_formed_json(given.decode(errors="replace")), type=dict)
         return msgspec.convert(whole.get(field) if field else whole, kind)
-    except msgspec.DecodeError as error:
-        raise InputError(
-            f"The plugin sent what this flowtape cannot read ({error})."
-            " Run `flowtape setup claude` again."
-        ) from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> InputError:
+    return InputError(
+        f"The plugin sent what this flowtape cannot read ({error})."
+        " Run `flowtape setup claude` again."
+    )
