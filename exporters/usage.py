@@ -37,7 +37,7 @@ GROUPINGS = {
 TAG = "tag:"
 
 # A spreadsheet computes a cell that starts so, and in some locales it also splits at these marks.
-_FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=\s*[=+\-@＝＋－＠])")
+_FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[^\S\t\n]*[=+\-@＝＋－＠])")
 
 Record = dict[str, Any]
 

@@ -23,7 +23,9 @@ MOST_LEVELS = 3
 LONG_ENOUGH = 5
 
 # An escape, what some encoder escapes although it is ASCII, and what stands between JSON's parts.
-_UNSTEADY = re.compile(r""" *(?:\\u[0-9a-f]{0,4}|\\[bfnrt]|[\0-\x1f\x7f"\\/<>&'=+`,:{}\[\]]) *""")
+_UNSTEADY = re.compile(
+    r"""(?:(?<! ) ++)?(?:\\u[0-9a-f]{0,4}|\\[bfnrt]|[\0-\x1f\x7f"\\/<>&'=+`,:{}\[\]]) *"""
+)
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 # Forms of a letter that are neither its upper nor its lower case.
 _OTHER_FORMS = {"i": "İı", "σ": "ς", "ß": "ẞ"}

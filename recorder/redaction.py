@@ -73,8 +73,8 @@ _PLAIN_SEGMENT = re.compile(
     r"|models|otel|otlp|opentelemetry|public|insert|traces|metrics|logs"
 )
 # A flag, or a bare name such as that in `-o api_key VALUE`.
-_OPTION_NAME = re.compile(r"-.*|\w+[_.-][\w.-]+")
-_SCHEME = r"(?:(?:Bearer|Basic|Token) +)?"
+_OPTION_NAME = re.compile(r"-.*|\w(?=.*[_.-].)[\w.-]+")
+_SCHEME = r"(?:(?:Bearer|Basic|Token) ++)?"
 _JSON_FIELD = re.compile(rf'"([\w-]+)" *: *"{_SCHEME}([^"]+)"')
 _TOKEN_IN_HOST = re.compile(r"(?<![a-z0-9])(?=[a-z]*\d)[a-z0-9]{20,}", re.IGNORECASE)
 # In a run's own text, a name must say more than a variable's does: most keys there are no secret.
@@ -340,7 +340,7 @@ def _literal(name: str, value: str) -> Iterator[str]:
 
 def _header_values(name: str, text: str) -> Iterator[str]:
     if name.upper().endswith("HEADERS"):
-        for header, value in re.findall(r"([\w-]+)[=:] *([^,\n]+)", text):
+        for header, value in re.findall(r"(?<![\w-])([\w-]+)[=:] *([^,\n]+)", text):
             if _SECRET_NAME.search(header):
                 yield unquote(value).strip().rpartition(" ")[2]
 

@@ -34,7 +34,7 @@ class LineEditor:
             case "erase-line":
                 before = ""
             case "erase-word":
-                before = re.sub(r"\S*\Z", "", before.rstrip())
+                before = re.sub(r"(?<!\S)\S*\Z", "", before.rstrip())
             case _ if len(key) == 1:
                 before += key
         self._before, self._after = before, after

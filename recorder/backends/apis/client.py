@@ -189,7 +189,7 @@ class _ModelApi:
         if error.kind == "setup":
             variable = f"{endpoint.backend.upper()}_BASE_URL"
             return f"check the model's name, and {variable}: {endpoint.address}"
-        if error.kind == "invalid_request" and re.search(r"max_\w*tokens", message):
+        if error.kind == "invalid_request" and re.search(r"max_\w{0,30}tokens", message):
             return "the max_output_tokens setting changes that limit"
         return None
 

@@ -3,7 +3,7 @@
 import re
 
 # Where a program's name can stand: first in a command, or after a program that runs another.
-_START = r"(?:^|[;&|(`{\n]|\s-l?c\s+[\"']?)[ \t]*+"
+_START = r"(?:^|[;&|(`{\n]|\s-l?c\s++[\"']?)[ \t]*+"
 _RUNNERS = r"if|then|else|do|while|until|!|time|env|exec|command|sudo|nohup|timeout|xargs"
 _BEFORE = rf"(?:(?:{_RUNNERS}|\w{{1,99}}=\S{{0,200}}|[-\d]\S{{0,99}})[ \t]++){{0,8}}+"
 _FOLDER = r"(?:/[\w/.-]{0,99}/)?"

@@ -18,14 +18,14 @@ from flowtape._replay.claude.files.model import UNEXPLAINED
 MOST_LOG_LINES = 1000
 
 _OUR_MESSAGES = re.compile(
-    r"(?:\w*Error: )?(?:"
+    r"(?:\b\w*Error: )?(?:"
     + "|".join(
         (
             re.escape(UNEXPLAINED),
             r"cannot (?:read|set) property",
             r"[Cc]annot convert",
-            r"(?:[\w$.]+ is )?not an? (?:function|constructor|object)",
-            r"'?[\w$]+'? is (?:not defined|not initialized|read-only)",
+            r"(?:(?<![\w$.])[\w$.]+ is )?not an? (?:function|constructor|object)",
+            r"'?(?<![\w$])[\w$]+'? is (?:not defined|not initialized|read-only)",
             r"value is not iterable",
             r"[Uu]nexpected (?:token|end of|data at)",
             r"[Ee]xpect(?:ed|ing) (?:'|property name|double-quoted)",

@@ -22,7 +22,7 @@ _ENDINGS: dict[str | None, Ending] = {
     "failed": "failed",
     "killed": "killed",
 }
-_STACK = re.compile(r"\n\s+at .*", re.DOTALL)
+_STACK = re.compile(r"\n[ \t]+at .*", re.DOTALL)
 
 
 def ending_of(status: str | None) -> Ending | None:

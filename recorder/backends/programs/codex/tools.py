@@ -27,7 +27,10 @@ _REJECTED = re.compile(
     r"|exec_command failed: .*Rejected\()"
 )
 _FAILED = re.compile(r"Script failed|unable to|.{0,40}(aborted by user|failed)", re.DOTALL)
-_STRING = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`(?:[^`\\$]|\\.|\$(?!\{))*`""")
+# It also takes a string that is never closed, which would be read again from each quote in it.
+_STRING = re.compile(
+    r""""(?:[^"\\\n]|\\.)*+(")?|'(?:[^'\\\n]|\\.)*+(')?|`(?:[^`\\$]|\\.|\$(?!\{))*+(`)?"""
+)
 _MAY_REPEAT = re.compile(r"\b(for|while|do|function|class)\b|=>|\)\s*\{")
 _INDIRECT = re.compile(r"\btools\b(?!\.\w+\()|\b(eval|Function|globalThis)\b|`")
 
@@ -161,7 +164,7 @@ def _effects_of(call: Event) -> int | None:
     """Return how many effects a call has if all goes well, or None if its text does not tell."""
     if call["name"] != "exec":
         return 0 if _HARMLESS.fullmatch(call["name"]) else None
-    code = _STRING.sub('""', call["input"])
+    code = _STRING.sub(lambda found: '""' if found.lastindex else found[0], call["input"])
     uses = list(re.finditer(r"\btools\.(\w+)\(", code))
     if _INDIRECT.search(code) or (uses and _MAY_REPEAT.search(code, 0, uses[-1].start())):
         return None
