@@ -131,7 +131,7 @@ def _converted(name: str, value: Any, source: str) -> Any:
             # Not shown, since a URL may hold a secret.
             raise InputError(f"{name} (in {source}) must be {_FORMS[name][1]}.")
     if name == "allow_tools" and isinstance(value, str):
-        value = re.findall(r"(?:[^\s,(]|\([^)]*\))+", value)
+        value = re.findall(r"(?:[^\s,(]|\([^)]*+\)?)+", value)
     if name == "allow_exec" and isinstance(value, str):
         value = value.splitlines()
     try:

@@ -22,7 +22,7 @@ from flowtape._recorder.journal.fold import MisplacedEvent
 from flowtape._recorder.journal.lock import is_held
 from flowtape._recorder.journal.recording import PREV, Damage, Recording, link_of
 from flowtape._recorder.journal.stored import LineFile, Stored, hash_of
-from flowtape._recorder.reading import open_regular
+from flowtape._recorder.reading import IS_UTF16, is_utf16, open_regular
 from flowtape._recorder.values import has_more_items
 
 # The largest value, at four bytes a character, and room for the rest of its event.
@@ -160,6 +160,8 @@ class Reader:
     def _torn_or_damaged(
         self, raw: bytes, line: bytes, file: BinaryIO, error: Exception
     ) -> Damage | None:
+        if not self._recording.events and is_utf16(raw):
+            raise JournalError(f"Cannot read {self._journal}: {IS_UTF16}.")
         # A torn line has no newline, unless an editor has added one. Then it counts as torn if it
         # is the last line, lacks the closing quote and brace, and has at most one `prev`.
         cut_short = not raw.endswith(b"\n") or (

@@ -13,6 +13,7 @@ from flowtape._recorder.backends.programs.claude import settings_files
 from flowtape._recorder.backends.programs.codex import project, tools
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
+from flowtape._recorder.journal import reader
 from flowtape._recorder.journal.inputs import pattern_of
 from flowtape._recorder.needle import Needle
 from flowtape._recorder.project import same_project
@@ -39,6 +40,7 @@ def with_pattern(pattern):
     [
         read_script,
         read_text,
+        reader.read,
         settings_files.read_text,
         project._text,
         rows.read_bytes,

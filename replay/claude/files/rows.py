@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from io import BufferedReader, FileIO
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, Struct
@@ -201,7 +201,7 @@ def lines_of(path: Path) -> Iterator[bytes]:
 
 
 @contextmanager
-def _opened(path: Path, buffer: int = 1 << 13) -> Iterator[BufferedReader]:
+def _opened(path: Path, buffer: int = 1 << 13) -> Iterator[BinaryIO]:
     with BufferedReader(FileIO(path), buffer) as file:
         if is_utf16(file.peek()):
             raise OSError(errno.EILSEQ, IS_UTF16)
