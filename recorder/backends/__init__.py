@@ -16,6 +16,9 @@ from flowtape._recorder.settings import DRY, Settings
 BACKENDS = {
     "claude": ("programs.claude", "Claude Code (`claude -p`), with tools"),
     "codex": ("programs.codex", "Codex (`codex exec`), with tools"),
+    "gemini": ("programs.acp.gemini", "Gemini CLI (`gemini --acp`), with tools"),
+    "opencode": ("programs.acp.opencode", "OpenCode (`opencode acp`), with tools"),
+    "acp": ("programs.acp.unknown", "any Agent Client Protocol agent: --command 'PROGRAM ARGS'"),
     "anthropic": ("apis.anthropic", "the Anthropic Messages API, no tools"),
     "openai": ("apis.openai", "OpenAI Chat Completions (also llama.cpp, Ollama, vLLM), no tools"),
     "command": (
@@ -24,7 +27,7 @@ BACKENDS = {
     ),
     DRY: ("dry.backend", "placeholders, with no model and no cost"),
 }
-_OFFLINE = ("command", DRY)
+_OFFLINE = ("command", "acp", DRY)
 
 
 def connect(name: str | None, settings: Settings, environment: Mapping[str, str]) -> Backend:
