@@ -36,7 +36,7 @@ declare namespace Workflow {
     isolation?: 'worktree' | (string & {})
     disallowedTools?: readonly string[]
     /** Another backend for this one call, a person, or `exec` for a command. Claude Code ignores it. */
-    backend?: 'claude' | 'codex' | 'anthropic' | 'openai' | 'command' | 'dry' | 'human' | 'exec' | (string & {})
+    backend?: 'claude' | 'codex' | 'gemini' | 'opencode' | 'acp' | 'anthropic' | 'openai' | 'command' | 'dry' | 'human' | 'exec' | (string & {})
     /** The longest that a try may take. Claude Code ignores it. */
     timeoutMs?: number
     /** The longest that a try may show no sign of life. */

@@ -14,7 +14,7 @@ _OPTIONS = [
         help=f"What answers calls: {', '.join(BACKENDS)}.",
         shell_complete=lambda _c, _p, typed: [b for b in BACKENDS if b.startswith(typed)],
     ),
-    click.option("--command", metavar="CMD", help="The program of the `command` backend."),
+    click.option("--command", metavar="CMD", help="The program of the `command` or `acp` backend."),
     click.option("--model", metavar="MODEL", help="The model of calls that name none."),
     click.option(
         "--temporal", metavar="HOST:PORT|none", help="Send calls to workers, through this server."

@@ -89,6 +89,10 @@ def last_states(cli, run):
 def assert_fits_the_protocol(sent):
     schema = json.loads((PROGRAMS / "@agentclientprotocol/sdk/schema/v1/schema.json").read_text())
     for message in map(json.loads, sent.read_text().splitlines()):
+        if "error" in message:
+            # OpenCode offers its edits to a client that has declared no such capability.
+            assert message["error"]["code"] == -32601
+            continue
         method = message.get("method", "session/request_permission")
         endings = ("Request", "Notification") if "method" in message else ("Response",)
         (name,) = (
