@@ -77,4 +77,10 @@ use() {
 use flowtape
 # This puts the folder, and so its modules, first on the path.
 use python -m flowtape
+
+# The example of docs/writing-a-backend.md, from a copy so that its build leaves nothing behind.
+cp -r "$root/examples/backend-package" "$work"
+uv pip install --quiet --python "$work/venv" "$work/backend-package"
+as_user CANNED_ANSWERS="$work/backend-package/answers.json" \
+    flowtape run flow.js --quiet --backend canned --max-tokens 9 | diff - <(echo 'A canned answer.')
 echo "The wheel works."
