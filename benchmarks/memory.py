@@ -72,13 +72,13 @@ def measure_all(folder: Path, options: argparse.Namespace) -> None:
     row("mcp", *HELPER, "mcp", run)
     row("resume --fork", FLOWTAPE, "resume", run, "--fork")
     remove_all_but(run)
-    if exported := row("run, exported live", *HELPER, "collected", *start, edited):
+    if exported := row("run with export", *HELPER, "collected", *start, edited):
         other = json.loads(exported)["run_id"]
         row("diff", *exits(1), "diff", run, other)
         row("ui", *HELPER, "ui", run, other)
     remove_all_but()
     if row("library", *HELPER, "library", WORKLOAD, args, ""):
-        row("library, cache", *HELPER, "library", WORKLOAD, args, "cache")
+        row("library with cache", *HELPER, "library", WORKLOAD, args, "cache")
     (folder / "endless.js").write_text(ENDLESS)
     row("endless loop", *exits(1), "run", "endless.js", "--backend", "dry")
 

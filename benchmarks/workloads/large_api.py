@@ -4,11 +4,9 @@ import json
 import subprocess
 import sys
 import threading
-from http.cookiejar import CookieJar
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import urljoin
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+from urllib.request import ProxyHandler, build_opener
 
 FLOWTAPE = str(Path(sys.executable).with_name("flowtape"))
 
@@ -34,9 +32,8 @@ def ui(run: str, other: str) -> None:
     with subprocess.Popen([FLOWTAPE, "ui", "--no-open"], stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout
-            url = server.stdout.readline().decode().strip()
-            opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
-            url = opener.open(url).url
+            root = server.stdout.readline().decode().strip().replace("?token=", "")
+            opener = build_opener(ProxyHandler({}))
             for path in (
                 "runs.json",
                 f"runs/{run}/data",
@@ -44,7 +41,7 @@ def ui(run: str, other: str) -> None:
                 f"runs/{run}/matches?text=nowhere",
                 f"diff.json?old={run}&new={other}",
             ):
-                opener.open(urljoin(url, path)).read()
+                opener.open(f"{root}/{path}").read()
         finally:
             server.terminate()
 
