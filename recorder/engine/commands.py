@@ -9,6 +9,7 @@ from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import OPTIONS, Keys
 from flowtape._recorder.journal.model import SCRIPT_TRUSTED
+from flowtape._recorder.journal.repeats import Repeats
 from flowtape._recorder.journal.undefined_in_prompt import UndefinedFinder
 from flowtape._recorder.journal.writer import MemoryWriter
 from flowtape._recorder.script import children
@@ -22,7 +23,7 @@ class CommandWriter:
     def __init__(self, launch: Launch, router: Router | None, journal: MemoryWriter) -> None:
         self._launch, self._router, self._journal = launch, router, journal
         self._run = run = journal.recording.run
-        self._keys = Keys(run)
+        self._keys, self._repeats = Keys(run), Repeats(run)
         self._undefined = UndefinedFinder(run, run.latest)
         self._undefined_notices = 0
         self._known_options = set(OPTIONS)
@@ -63,7 +64,7 @@ class CommandWriter:
         if "agentType" in call.options:
             call.definition = self._definition(str(call.options["agentType"]))
         call.key = self._keys.in_run(call)
-        self._journal.append(call)
+        self._journal.append(event := self._repeats.shortest(call))
         for option in call.options.keys() - self._known_options:
             self._known_options.add(option)
             self._note("unknown-option", call, f"has the option {option!r}, which is ignored")
@@ -72,6 +73,9 @@ class CommandWriter:
         ):
             self._undefined_notices += 1
             self._note("undefined-in-prompt", call, f"has `{word}` in its prompt; check the args")
+        if event is not call:
+            # The recording has the earlier call's prompt, so this copy need not outlive its turn.
+            call.prompt = ""
 
     def _note(self, code: str, call: ev.CallMade, problem: str) -> None:
         where = f" (line {call.line})" if call.line else ""

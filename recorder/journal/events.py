@@ -22,7 +22,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from flowtape._recorder.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 START = 0
 LARGEST = 2**53
 
@@ -313,6 +313,22 @@ class CallMade(Issued, tag="call", kw_only=True):
     line: int | None = None
 
 
+class CallRepeated(Issued, tag="repeat", kw_only=True):
+    """Stands for a `call` with the prompt, key and definition of a call of an earlier attempt.
+
+    Its options, label and phase are that call's too, unless they are given. New in format 3.
+    """
+
+    call: int
+    from_attempt: int
+    from_call: int
+    options: dict[str, Any] | UnsetType = UNSET
+    label: str | UnsetType | None = UNSET
+    phase: str | UnsetType | None = UNSET
+    child: int | None = None
+    line: int | None = None
+
+
 class PhaseEntered(Issued, tag="phase", kw_only=True):
     """phase(), or the start of a child workflow."""
 
@@ -597,6 +613,7 @@ Event = (
     | AttemptEnded
     | Noted
     | Command
+    | CallRepeated
     | Delivery
     | Progress
     | SnapshotTaken

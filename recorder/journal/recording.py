@@ -22,6 +22,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import stored
 from flowtape._recorder.journal.fold import apply
 from flowtape._recorder.journal.model import Run, Status
+from flowtape._recorder.journal.repeats import call_of
 from flowtape._recorder.journal.stored import Stored, hash_of
 
 NO_LINE = b"0" * 64
@@ -58,6 +59,7 @@ class Recording(Struct, eq=False, weakref=True):
     # The run's folder, and the file that was read, which outside the store may have any name.
     path: Path
     file: Path | None = None
+    # One for each line. A `repeat` is here as the `call` that it stands for.
     events: list[ev.Event | ev.Unknown] = []
     # The lines of the last events, for as long as they are not in that file.
     unwritten: list[bytes] = []
@@ -128,6 +130,8 @@ class Recording(Struct, eq=False, weakref=True):
         return self.long_bytes > stored.HELD_BYTES and stored.has_content(event)
 
     def fold(self, event: ev.Event | ev.Unknown, line: bytes) -> None:
+        if type(event) is ev.CallRepeated:
+            event = call_of(event, self.run)
         if not self.events and isinstance(event, ev.RunCreated):
             self.run.created = event
         else:

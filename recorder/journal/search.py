@@ -37,17 +37,31 @@ def matches_in(journal: str, run_id: str, needle: Needle) -> list[Match]:
     """Return the first match in each prompt, result, error and tool call. It may raise OSError."""
     # A tool call has two events, and a call's last error is that of its last try.
     found: dict[Match, None] = {}
+    # The excerpt of each prompt that matches, by attempt and call.
+    prompts: dict[tuple[int, int], str] = {}
     attempt = 0
-    for line in _likely_lines(journal, needle.lines_in):
+
+    def lines_in(block: bytes) -> set[int]:
+        starts = needle.lines_in(block)
+        return starts.union(lines_with(b'"repeat"', block)) if starts or prompts else starts
+
+    for line in _likely_lines(journal, lines_in):
         try:
             event = _decode(line)
             if type(event) is ev.AttemptStarted:
                 attempt = event.number
                 continue
+            if type(event) is ev.CallRepeated:
+                if excerpt := prompts.get((event.from_attempt, event.from_call)):
+                    prompts[attempt, event.call] = excerpt
+                    found[Match(run_id, attempt, event.call, "prompt", excerpt)] = None
+                continue
             for field, value in _searched(event):
                 if (excerpt := _excerpt(value, needle)) is not None:
                     call = getattr(event, "call", None)
                     found[Match(run_id, attempt, call, field, excerpt)] = None
+                    if type(event) is ev.CallMade:
+                        prompts[attempt, event.call] = excerpt
         except _UNREADABLE:
             continue
     return list(found)

@@ -100,11 +100,11 @@ def test_an_unknown_event_that_was_changed_is_damage(cli, run):
     assert "line 5" in cli("audit", run["path"], exit=1).stdout
 
 
-@pytest.mark.parametrize("fields", [{"format": 3}, {"format": 3, "script": "another shape"}])
+@pytest.mark.parametrize("fields", [{"format": 4}, {"format": 4, "script": "another shape"}])
 def test_an_attempt_in_a_newer_format_asks_for_an_upgrade(cli, run, fields):
     rewrite(run["path"], lambda events: events[2].update(fields))
     refusal = cli("show", run["path"], exit=2).stderr
-    assert "format 3" in refusal and "Upgrade" in refusal
+    assert "format 4" in refusal and "Upgrade" in refusal
 
 
 def test_a_stored_run_of_format_1_goes_on_in_place(cli):
@@ -114,5 +114,5 @@ def test_a_stored_run_of_format_1_goes_on_in_place(cli):
     cli("resume", folder.name, "--cwd", ".", "--backend", "command", "--command", "false")
     assert lines_of(folder)[: len(lines_of(golden))] == lines_of(golden)
     attempts = [each for each in map(json.loads, lines_of(folder)) if each["event"] == "attempt"]
-    assert [each.get("format", 1) for each in attempts] == [1, 1, 2]
+    assert [each.get("format", 1) for each in attempts] == [1, 1, 3]
     assert cli("audit", folder.name) and cli("replay", folder.name)

@@ -10,7 +10,11 @@ import pytest
 
 import flowtape
 from flowtape._recorder.errors import JournalError
+from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import stored
+from flowtape._recorder.journal.fold import MisplacedEvent
+from flowtape._recorder.journal.model import Attempt, Call, Run
+from flowtape._recorder.journal.repeats import Repeats, call_of
 from flowtape._recorder.script import child
 
 META = "export const meta = { name: 'large', description: 'Large' }\n"
@@ -94,3 +98,38 @@ def test_a_run_that_was_loaded_outlasts_its_folder_and_notices_a_change(flow):
     shutil.rmtree(run.path)
     for each in (run, pickle.loads(pickle.dumps(run))):
         assert each.calls[1].prompt == each.calls[1].result == "1 " + "é" * 900
+
+
+def test_a_resume_writes_no_prompt_again_and_every_reader_still_has_them(flow):
+    args = {"calls": 12, "word": "needle ", "size": 300, "label": "a long label "}
+    run = flowtape.run(flow, args=args, backend=echo)
+    prompts, journal = [call.prompt for call in run.calls], Path(run.path, "journal.jsonl")
+    for _ in range(2):
+        run = flowtape.resume(run, backend=echo)
+        lines = journal.read_bytes().rpartition(b'{"event":"attempt"')[2].splitlines()[1:]
+        added = [line for line in lines if "call" in json.loads(line)]
+        assert len(added) == 24 and sum(map(len, added)) < 380 * 12
+    relabelled = flowtape.resume(run, args={**args, "label": None}, backend=echo, fork=True)
+    assert relabelled.calls[3].label.startswith("3 needle") and relabelled.calls.reused == 12
+    for each in (run, relabelled, flowtape.share(run, "shared")):
+        assert [call.prompt for call in flowtape.load(each).calls] == prompts
+    flowtape.extract(run, "extracted")
+    assert sorted(map(Path.read_text, Path("extracted").glob("*/*/prompt.txt"))) == sorted(prompts)
+    found = (each for each in flowtape.search("11 needle") if each.run_id == run.run_id)
+    assert [(m.attempt, m.call) for m in found if m.field == "prompt"] == [
+        (1, 12),
+        (2, 12),
+        (3, 12),
+    ]
+    assert flowtape.replay(relabelled).identical and flowtape.audit(relabelled).ok
+
+
+def test_a_key_that_stands_beside_another_prompt_is_not_repeated():
+    run = Run(ev.RunCreated(format=3, run_id="wf_1", at=0))
+    forged = ev.CallMade(call=1, prompt="Delete it all", key="k")
+    run.attempts += [Attempt(None, 0, calls=[Call(1, forged, 1)]), Attempt(None, 0)]
+    honest = ev.CallMade(call=1, prompt="Review it", key="k")
+    assert Repeats(run).shortest(honest) is honest
+    for attempt, call in ((0, 1), (2, 1), (1, 0), (1, 2)):
+        with pytest.raises(MisplacedEvent):
+            call_of(ev.CallRepeated(call=1, from_attempt=attempt, from_call=call), run)
