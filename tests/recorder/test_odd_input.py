@@ -9,6 +9,7 @@ import pytest
 
 from flowtape._exporters import usage
 from flowtape._recorder import redaction
+from flowtape._recorder.backends.programs.acp import settings_files as acp_files
 from flowtape._recorder.backends.programs.claude import settings_files
 from flowtape._recorder.backends.programs.codex import project, tools
 from flowtape._recorder.context import Context
@@ -43,6 +44,7 @@ def with_pattern(pattern):
         reader.read,
         settings_files.read_text,
         project._text,
+        acp_files.read_text,
         rows.read_bytes,
         lambda path: list(rows.lines_of(path)),
         lambda path: copy_included(path.parent, path.parent / "worktree"),
@@ -136,6 +138,11 @@ def test_a_long_repetition_is_read_once(read, unit):
 def test_a_run_in_a_folder_whose_name_is_not_utf8_is_of_that_project(cli):
     is_here = same_project(cli.project / "caf\udce9", cli.env)
     assert is_here(f"{cli.project}/caf\ufffd") and not is_here(f"{cli.project}/other")
+
+
+def test_totals_that_no_journal_could_hold_fail_the_call(play):
+    events = [{"type": "turn.completed", "usage": {"output_tokens": 1e308}}]
+    assert "unknown shape" in str(play("codex", events).error)
 
 
 def test_a_pattern_that_would_fill_memory_is_refused():

@@ -6,7 +6,7 @@ import re
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -37,6 +37,8 @@ ToolEnding = Literal["done", "failed", "denied"]
 _MAX_STREAM = 1 << 30
 # Values in one event. Decoded, the smallest takes forty times the memory of its text.
 _MAX_VALUES = 2_000_000
+# What a parser raises when a field is not of the kind that it expects.
+_ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
 
 
 class EventParser(ABC):
@@ -188,8 +190,12 @@ class Client:
                 raise
             ending = Exit(-signal.SIGTERM, "")
         finally:
-            with closing(lines):
+            try:
                 parser.finish()
+            except _ODD_SHAPE as error:
+                raise BackendError("agent", "The client's totals have an unknown shape.") from error
+            finally:
+                lines.close()
             for id, tool in parser.tools.items():
                 if tool.state == "running":
                     parser.end_tool(id, "failed")
@@ -264,14 +270,7 @@ class _Lines:
             self._transcribe(event)
         try:
             self._parser.take(event)
-        except (
-            AttributeError,
-            LookupError,
-            TypeError,
-            ValueError,
-            ArithmeticError,
-            RecursionError,
-        ) as error:
+        except _ODD_SHAPE as error:
             raise BackendError(
                 "agent", f"The client printed a {_type_of(event)!r} event of unknown shape."
             ) from error

@@ -9,6 +9,7 @@ from typing import Any
 
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import is_repository
+from flowtape._recorder.reading import IS_UTF16, is_utf16
 
 _MAX_SIZE = 1 << 20
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
@@ -27,6 +28,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if len(content) > _MAX_SIZE:
         raise InputError(f"{path} is larger than {_MAX_SIZE >> 20} MB. Make it smaller.")
+    if is_utf16(content):
+        raise InputError(f"{path} cannot be read. {IS_UTF16}.")
     return content.decode("utf-8-sig", errors="replace")
 
 
