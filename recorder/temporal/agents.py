@@ -79,8 +79,12 @@ class Agents:
             files = await self._files_of(server, job)
             is_shared = not job.order.worktree and self.offer.tools == "reported"
             async with self._checkouts.open(files, shared=is_shared) as checkout:
-                ending = await self._with_tools(settings, job, reports, checkout)
-                return await self._with_edits(server, ending, job.order, checkout)
+                # Anew for each try, since a client's backend checks the project that it is in.
+                backend = self._connect(settings, checkout.cwd)
+                ending = await self._with_tools(backend, job, reports, checkout)
+                wanted = job.order.worktree
+                may_write = wanted and not backend.only_reads
+                return await self._with_edits(server, ending, checkout, wanted=wanted, may_write=may_write)
         except (InputError, Refused) as error:
             return self._failed(
                 BackendError("setup", f"The worker {reports.worker} refuses: {error}")
@@ -137,14 +141,12 @@ class Agents:
                 await backend.close()
 
     async def _with_tools(
-        self, settings: Settings, job: Job, reports: Reports, checkout: Checkout
+        self, backend: Backend, job: Job, reports: Reports, checkout: Checkout
     ) -> Ending:
-        # Anew for each try, since a client's backend checks the project that it is connected in.
-        backend = self._connect(settings, checkout.cwd)
         task = _task(job, checkout.cwd, PathMap(job.root, str(checkout.root)))
         reports.root = str(checkout.root)
         with tempfile.TemporaryDirectory(prefix="flowtape-") as folder:
-            if backend.tools == "reported":
+            if backend.tools == "reported" or backend.transcripts:
                 reports.transcript = Path(folder, "transcript.jsonl")
                 task = replace(task, transcript=str(reports.transcript))
             try:
@@ -173,21 +175,22 @@ class Agents:
             return self._failed(BackendError("agent", f"{type(error).__name__}: {error}"))
 
     async def _with_edits(
-        self, server: Server, ending: Ending, order: Order, checkout: Checkout
+        self, server: Server, ending: Ending, checkout: Checkout, *, wanted: bool, may_write: bool
     ) -> Ending:
         try:
-            if order.worktree:
+            if wanted:
                 edits = await asyncio.to_thread(checkout.edits)
-                return replace(ending, edits=await parcels.send(server, edits))
-            changed = await asyncio.to_thread(checkout.changed)
+                ending = replace(ending, edits=await parcels.send(server, edits))
+            changed = [] if may_write else await asyncio.to_thread(checkout.changed)
         except (Refused, parcels.TooLarge) as error:
             return self._failed(BackendError("agent", f"Its edits cannot come back: {error}"))
         if changed and ending.answer is not UNSET:
             message = (
                 f"The call could only read on a worker, and changed {', '.join(changed[:5])} there."
-                " Give it isolation: 'worktree'."
+                " To write, it needs isolation: 'worktree' and the permission."
             )
-            return Ending(failure=Failure(kind="read_only", message=values.well_formed(message)))
+            failure = Failure(kind="read_only", message=values.well_formed(message))
+            return Ending(failure=failure, edits=ending.edits)
         return ending
 
     async def _files_of(self, server: Server, job: Job) -> bytes:
@@ -277,6 +280,7 @@ def _offer_of(backend: Backend, settings: Settings) -> Offer:
         worktrees=backend.worktrees,
         clamps=backend.clamps,
         read_only=backend.read_only,
+        transcripts=backend.transcripts,
         metered=backend.metered,
         provider=backend.provider,
         models=models,

@@ -47,6 +47,7 @@ class Offer(Message, frozen=True, kw_only=True):
     worktrees: bool
     clamps: bool
     read_only: bool
+    transcripts: bool
     metered: bool
     provider: Name | None
     # By alias, and by "" for no model: the model that it means, or why it is unusable.

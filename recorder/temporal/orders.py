@@ -26,7 +26,7 @@ def stays_local(backend: Backend, options: Mapping[str, Any], settings: Settings
     if backend.tools == "none" or options.get("isolation") == "worktree":
         return False
     # Nothing keeps the run's own --command from writing.
-    may_write = grants_writes(settings) or (backend.name in WITH_COMMAND and bool(settings.command))
+    may_write = grants_writes(settings) or (backend.name == "command" and bool(settings.command))
     return may_write and options.get("readOnly") is not True
 
 

@@ -6,6 +6,7 @@ when the server is away for a while. Either would let a try be paid for twice.
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
@@ -119,8 +120,11 @@ class Server:
             )
             client = await asyncio.wait_for(ServiceClient.connect(config), _REQUEST.seconds)
         except (RuntimeError, OSError, ValueError) as error:
+            # The cause is the innermost of several errors, as Rust prints them.
+            inner = re.findall(r'(?:message|error): "?([^"}]+)', said := redact(str(error)))
+            cause = inner[-1].strip() if inner else said or "no answer"
             raise InputError(
-                f"Cannot connect to Temporal at {address}: {redact(str(error)) or 'no answer'}."
+                f"Cannot connect to Temporal at {address}: {cause}."
                 " Check that it runs there, and TEMPORAL_TLS, TEMPORAL_TLS_SERVER_CA_CERT_PATH and"
                 " TEMPORAL_API_KEY."
             ) from None

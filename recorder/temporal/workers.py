@@ -52,6 +52,7 @@ class Workers:
             worktrees=offer.worktrees,
             clamps=offer.clamps,
             read_only=offer.read_only,
+            transcripts=offer.transcripts,
             metered=offer.metered,
             provider=offer.provider,
             resolve_model=self._resolve_model,

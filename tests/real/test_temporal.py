@@ -280,7 +280,7 @@ def test_tls_and_an_api_key(cli, there, model, server, tmp_path, monkeypatch):
     with tls_gateway(server.address, tmp_path, "a-temporal-key-0123") as (address, certificate):
         options = {"temporal": address, "queue": there[-1], "backend": "anthropic"}
         monkeypatch.setenv("TEMPORAL_API_KEY", "a-wrong-key-0123")
-        with pytest.raises(flowtape.InputError, match=r"(?i)cannot connect.*certificate"):
+        with pytest.raises(flowtape.InputError, match=r"Cannot connect.*InvalidCertificate"):
             flowtape.run(script, **options)
         monkeypatch.setenv("TEMPORAL_TLS_SERVER_CA_CERT_PATH", str(certificate))
         with pytest.raises(flowtape.InputError, match="unauthorized"):
