@@ -84,7 +84,9 @@ class Agents:
                 ending = await self._with_tools(backend, job, reports, checkout)
                 wanted = job.order.worktree
                 may_write = wanted and not backend.only_reads
-                return await self._with_edits(server, ending, checkout, wanted=wanted, may_write=may_write)
+                return await self._with_edits(
+                    server, ending, checkout, wanted=wanted, may_write=may_write
+                )
         except (InputError, Refused) as error:
             return self._failed(
                 BackendError("setup", f"The worker {reports.worker} refuses: {error}")
