@@ -101,7 +101,8 @@ def assert_fits_the_protocol(sent):
             if part.get("x-method") == method and name.endswith(endings)
         )
         body = message.get("params") or message["result"]
-        jsonschema.validate(body, {"$ref": f"#/$defs/{name}", "$defs": schema["$defs"]})
+        part = {"$ref": f"#/$defs/{name}", "$defs": schema["$defs"]}
+        jsonschema.Draft202012Validator(part).validate(body)
 
 
 @loopback_only
