@@ -8,7 +8,7 @@ none. Nothing here uses the network.
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -148,8 +148,10 @@ def _listed_rates(model: "ModelInfo", request: ev.RequestMade) -> _Rates | None:
         price = listed.get(name)
         if price is None:
             return None
-        reached = [tier.price for tier in getattr(price, "tiers", ()) if size > tier.start]
-        return float(reached[-1] if reached else getattr(price, "base", price))
+        if not hasattr(price, "tiers"):
+            return float(price)
+        reached = [tier.price for tier in price.tiers if size > tier.start]
+        return float(reached[-1] if reached else price.base)
 
     input_rate, output_rate = rate("input_mtok"), rate("output_mtok")
     if input_rate is None or output_rate is None:
@@ -210,6 +212,7 @@ def _served_listing(request: ev.RequestMade) -> _Listing | None:
     return _listing(request.provider, served)
 
 
+@lru_cache(256)
 def _plain_name(model: str) -> str:
     return _ROUTE_PREFIX.sub("", without_context_suffix(model).lower())
 

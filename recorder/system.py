@@ -3,8 +3,9 @@
 import os
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 
 _PR_SET_PDEATHSIG = 1
 _SIGKILL = 9
@@ -49,9 +50,15 @@ def starting_process() -> Iterator[None]:
 def die_with_parent() -> None:
     """Have this process killed when the thread that started it ends. Only Linux can."""
     if sys.platform == "linux":
-        import ctypes
+        _death_signal_setter()()
 
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
+
+@cache
+def _death_signal_setter() -> Callable[[], object]:
+    """Looked up once, for the forks of a server to share."""
+    import ctypes
+
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
 
 
 def peak_memory() -> int:

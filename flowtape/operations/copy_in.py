@@ -24,7 +24,6 @@ from flowtape._recorder.journal.writer import Writer
 from flowtape._recorder.reading import open_regular
 from flowtape._recorder.values import well_formed
 from flowtape._replay.audit.report import against_summary
-from flowtape._replay.claude.files.find import NOT_SEARCHED, kind_of
 from flowtape._replay.claude.importer import Change
 
 _RUN_ID = re.compile(r"wf_[a-z0-9][a-z0-9_-]{0,63}")
@@ -36,19 +35,6 @@ _NAMES = {
     files.CONTENTS: re.compile("[0-9a-f]{32}"),
 }
 _NAMED_TRANSCRIPT = re.compile(rf"({files.TRANSCRIPTS}/)?{_TRANSCRIPT}", re.ASCII)
-
-
-def find_journals(top: Path, store: Store) -> Iterator[Path]:
-    """Yield the journals of flowtape's at or under a path, less the store's own."""
-    if not top.is_dir():
-        journal = top.with_name(files.JOURNAL) if top.name == files.SUMMARY else top
-        yield from [journal] if kind_of(journal) == "flowtape" else ()
-        return
-    for folder, inner, names in os.walk(top):
-        inner[:] = sorted(n for n in inner if n not in NOT_SEARCHED and not n.startswith(".draft-"))
-        is_run = files.JOURNAL in names and kind_of(Path(folder, files.JOURNAL)) == "flowtape"
-        if is_run and (Path(folder) == top or not store.holds(Path(folder))):
-            yield Path(folder, files.JOURNAL)
 
 
 def copy_in(journal: Path, store: Store) -> tuple[Change, Recording]:

@@ -1,11 +1,14 @@
 """Copies runs of Claude Code's and of colleagues into the store. One that fails stops no other."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import lru_cache, partial
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from msgspec import Struct
 
@@ -16,17 +19,21 @@ from flowtape._recorder.journal.store import Store
 from flowtape._recorder.journal.summary import Counts, Totals, count_calls
 from flowtape._recorder.journal.temporary_store import is_private, temporary_home
 from flowtape._recorder.project import claude_home
+from flowtape._recorder.reading import open_regular
 from flowtape._recorder.values import well_formed
-from flowtape._replay.claude.files.find import Files, find_all, in_home
-from flowtape._replay.claude.files.read import gather
-from flowtape._replay.claude.files.session import Session
-from flowtape._replay.claude.importer import Change, import_run
-from flowtape.operations.copy_in import copy_in, find_journals
+from flowtape._replay.claude.files.find import Files, in_home
+from flowtape.operations.run_folders import Note, RunFinder, Source, Unchanged, path_of
+from flowtape.operations.workers import spread
+
+RUNS_FOR_A_PROCESS = 25
+
+# In a run file of Claude Code's, or on the first line of a journal.
+_RUN_ID = re.compile(rb'"(?:runId|run_id)"\s*:\s*"(wf_[\w-]+)"')
 
 
 class Copied(Struct, frozen=True, kw_only=True):
     run_id: str
-    change: Change
+    change: Literal["new", "updated", "unchanged"]
     status: Status
     name: str
     source: str
@@ -58,6 +65,11 @@ class Imported(Struct, frozen=True):
         )
 
 
+# A run's files, and the only id under which they may be stored now, if others are at work.
+_Part = tuple[Files | Path, str | None]
+_Outcome = tuple[Copied | Skipped, Note | None]
+
+
 def source_folder(context: Context, path: str | os.PathLike[str] | None) -> Path:
     top = context.path(path or claude_home(context.environment))
     if os.path.exists(top):
@@ -72,28 +84,96 @@ def import_runs(
 ) -> Iterator[Copied | Skipped]:
     """Import each run at or under a path, and yield how it fared.
 
-    Before each, `progress` is told how many are done, and how many there are.
+    `progress` is told how many are done of those that must be read, while any is left.
     """
-    is_default = top == context.path(claude_home(context.environment))
-    # Claude Code's folder holds no run of flowtape's. Those made in a sandbox stand in their place.
-    ours = _temporary_store(context) if is_default else top.resolve()
-    journals = find_journals(ours, context.store) if ours else ()
-    found: list[Files | Path] = [*find_all(top.resolve()), *journals]
+    finder, top = RunFinder(context), top.resolve()
+    groups = list(_groups(context, finder, top))
+    sources = [each for _, group in groups for each in group]
+    to_read = {n: each for n, each in enumerate(sources) if not isinstance(each, Unchanged)}
+    done: dict[int, _Outcome] = {}
+
+    def tell_progress() -> None:
+        if len(done) < len(to_read):
+            progress(len(done), len(to_read))
+
+    tell_progress()
+    prepare = partial(_importer, context)
+    with closing(spread(prepare, _independent(to_read), RUNS_FOR_A_PROCESS)) as outcomes:
+        for number, outcome in outcomes:
+            if outcome:
+                done[number] = outcome
+                tell_progress()
+    with prepare() if len(done) < len(to_read) else nullcontext() as import_one:
+        for number, each in enumerate(sources):
+            if isinstance(each, Unchanged):
+                yield _unchanged(each)
+                continue
+            if import_one and number not in done and (outcome := import_one((each, None))):
+                done[number] = outcome
+                tell_progress()
+            yield done[number][0]
+    numbers = count()
+    for stamp, group in groups:
+        notes = [done[n][1] for n in islice(numbers, len(group)) if n in done]
+        if all(notes):
+            finder.note(stamp, filter(None, notes))
+    finder.save(top)
+
+
+def _groups(
+    context: Context, finder: RunFinder, top: Path
+) -> Iterator[tuple[str | None, list[Source]]]:
+    """Leave out the store's own runs, unless one of them is what was named."""
+    # Runs that were made in a sandbox wait in a store of their own.
+    temporary = _temporary_store(context) if top == finder.client_home else None
+    for stamp, group in chain(finder.groups(top), finder.groups(temporary) if temporary else ()):
+        journals = (each for each in group if isinstance(each, Path) and top.is_dir())
+        if not any(each.parent != top and context.store.holds(each.parent) for each in journals):
+            yield stamp, group
+
+
+def _independent(sources: dict[int, Files | Path]) -> dict[int, _Part]:
+    """Return those that seem to be the only copy of their run. Of several, the order matters."""
+    ids = {number: _likely_id(each) for number, each in sources.items()}
+    copies = Counter(ids.values())
+    return {number: (sources[number], id) for number, id in ids.items() if id and copies[id] == 1}
+
+
+def _likely_id(source: Files | Path) -> str | None:
+    if isinstance(source, Files) and source.run_id:
+        return source.run_id
+    if path := source.run_file if isinstance(source, Files) else source:
+        with suppress(OSError, FlowtapeError), open_regular(path) as file:
+            return found[1].decode() if (found := _RUN_ID.search(file.read(1024))) else None
+    return None
+
+
+@contextmanager
+def _importer(context: Context) -> Iterator[Callable[[_Part], _Outcome | None]]:
+    from flowtape._recorder.script.fork_server import forked_hosts
+    from flowtape._replay.claude.files.read import gather
+    from flowtape._replay.claude.files.session import Session
+    from flowtape._replay.claude.importer import import_run
+    from flowtape.operations.copy_in import copy_in
+
     # A session's runs are found together, and its transcript can be very long.
     session_at = lru_cache(1)(Session)
-    for done, each in enumerate(found):
-        progress(done, len(found))
-        source = well_formed(str(each.path if isinstance(each, Files) else each))
+
+    def import_one(part: _Part) -> _Outcome | None:
+        each, expected_id = part
+        source = well_formed(str(path_of(each)))
         try:
             if isinstance(each, Files):
-                change, recording = import_run(gather(each, context, session_at), context)
+                client_run = gather(each, context, session_at)
+                if expected_id not in (None, client_run.id):
+                    return None
+                change, recording = import_run(client_run, context)
             else:
                 change, recording = copy_in(each, context.store)
         except (FlowtapeError, OSError) as error:
-            yield Skipped(source, well_formed(str(error)))
-            continue
+            return Skipped(source, well_formed(str(error))), None
         run = recording.run
-        yield Copied(
+        copied = Copied(
             run_id=run.id,
             change=change,
             status=recording.status,
@@ -103,6 +183,25 @@ def import_runs(
             usage=Totals.of(run.usage),
             missing=run.created.imported.missing if run.created.imported else (),
         )
+        is_exact = change == "new" and isinstance(each, Files)
+        return copied, Note.of(context.store, source, run.id, is_exact)
+
+    with forked_hosts():
+        yield import_one
+
+
+def _unchanged(found: Unchanged) -> Copied:
+    run = found.stored
+    return Copied(
+        run_id=run.run_id,
+        change="unchanged",
+        status=run.status,
+        name=run.name,
+        source=found.source,
+        calls=run.calls,
+        usage=run.usage,
+        missing=run.imported.missing if run.imported else (),
+    )
 
 
 def waiting_runs(context: Context) -> int:

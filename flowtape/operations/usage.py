@@ -1,11 +1,12 @@
 """What runs spent, for `usage`. Each counts once, and its journal is read only if need be."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from math import inf
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
@@ -13,29 +14,38 @@ from flowtape._exporters import usage
 from flowtape._exporters.usage import Item, Record, Report, Row
 from flowtape._recorder.account import project_path
 from flowtape._recorder.context import Context
-from flowtape._recorder.errors import InputError, JournalError
+from flowtape._recorder.errors import FlowtapeError, InputError, JournalError
 from flowtape._recorder.journal.files import JOURNAL
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.reader import read
+from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Overview, overview_of
 from flowtape._recorder.project import same_project
 from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.settings import Price
+from flowtape._recorder.values import well_formed
 from flowtape.operations import config, lookup
 from flowtape.operations.later_prices import prices_now
+
+if TYPE_CHECKING:
+    from flowtape._replay.claude.files.find import Files
+    from flowtape._replay.claude.files.session import Session
+    from flowtape.operations.run_folders import Source
 
 # The `by` of a list of requests.
 REQUEST = "request"
 
-# A run at a glance, and the run itself if it has been read.
-_Found = tuple[Overview, Run | None]
+RUNS_FOR_A_PROCESS = 100
+
+# A run at a glance, and its items if its journal has been read.
+_Found = tuple[Overview, list[Item] | None]
 
 
 class Sums(Struct, frozen=True):
     by: str
     report: Report
     dry_runs: int
-    # Why each stored run that is missing from the report could not be read.
+    # Why each run that is missing from the report could not be read.
     unreadable: list[str]
     # Of JSON and CSV: the report's rows, or the requests.
     fields: list[str]
@@ -104,8 +114,10 @@ class _Reader:
         self, context: Context, since: int | None, until: int | None, columns: list[str]
     ) -> None:
         self._context = context
+        self._again = partial(_Reader, context, since, until, columns)
         self._since, self._until = since or 0, inf if until is None else until
         self._by_call = "label" in columns
+        self._by_script = self._by_call or "phase" in columns
         self._by_attempt = any(each.startswith(("user", "project", usage.TAG)) for each in columns)
         self._project_of = cache(partial(project_path, environment=context.environment))
         self.redact = cache(redactor_for(context.environment, config.own_settings(context)))
@@ -115,18 +127,18 @@ class _Reader:
     def items(self, references: Sequence[lookup.Reference], here: bool) -> Iterator[Item]:
         context = self._context
         is_here = same_project(context.cwd, context.environment) if here else None
-        return self.items_in(_named(context, references) if references else self._stored(), is_here)
+        return self.items_in(self._named(references) if references else self._stored(), is_here)
 
     def items_in(
         self, found: Iterator[_Found], is_here: Callable[[str | None], bool] | None = None
     ) -> Iterator[Item]:
-        for summary, run in _once(found):
+        for summary, items in _once(found):
             is_in_time = self._since <= summary.updated_at and summary.started_at < self._until
             if not is_in_time or (is_here and not is_here(summary.cwd)):
                 continue
             self.dry_runs += summary.dry and not summary.spend
             try:
-                yield from map(self._priced, self._items(summary, run))
+                yield from map(self._priced, self._items(summary) if items is None else items)
             except JournalError as error:
                 self.unreadable.append(self.redact(str(error)))
 
@@ -137,7 +149,67 @@ class _Reader:
             else:
                 self.unreadable.append(self.redact(str(found)))
 
-    def _items(self, summary: Overview, run: Run | None) -> Iterator[Item]:
+    def _named(self, references: Sequence[lookup.Reference]) -> Iterator[_Found]:
+        context, store = self._context, self._context.store
+        paths, in_folders = _expand(context, references)
+        journals = [*paths, *(each for each in in_folders if isinstance(each, Path))]
+        folders = (lookup.journal_of(path).parent for path in journals)
+        stored = {folder.name for folder in folders if store.holds(folder)}
+        for path in paths:
+            if path.is_dir() and store.holds(path):
+                yield store.overview(path.name), None
+            else:
+                yield self._found(lookup.open_with_stored_copy(context, path, among=stored))
+        for found in self._read_all(in_folders, stored) if in_folders else ():
+            if isinstance(found, str):
+                self.unreadable.append(self.redact(found))
+            else:
+                yield found
+
+    def _read_all(self, sources: "list[Source]", stored: set[str]) -> Iterator[_Found | str]:
+        from flowtape.operations.run_folders import Unchanged
+        from flowtape.operations.workers import spread
+
+        to_read = {}
+        for number, each in enumerate(sources):
+            if isinstance(each, Unchanged):
+                yield each.stored, None
+            else:
+                to_read[number] = each
+        prepare = partial(_reading, self._again, stored)
+        done = dict(spread(prepare, to_read, RUNS_FOR_A_PROCESS))
+        if left := [number for number in to_read if number not in done]:
+            with prepare() as read_one:
+                done |= {number: read_one(to_read[number]) for number in left}
+        # In the order of the folder, so that sums of fractions come out the same each time.
+        yield from (done[number] for number in to_read)
+
+    def read_one(
+        self, source: "Files | Path", stored: set[str], session_at: "Callable[[Path], Session]"
+    ) -> _Found | str:
+        """Return a run of a folder, or why it cannot be read."""
+        context = self._context
+        try:
+            if not isinstance(source, Path):
+                from flowtape._replay.claude.convert.recording import recording_of, spending_of
+                from flowtape._replay.claude.files.read import gather
+
+                client_run = gather(source, context, session_at)
+                if client_run.id in stored:
+                    return self._found(lookup.open_with_stored_copy(context, source.path, stored))
+                convert = recording_of if self._by_script else spending_of
+                return self._found(convert(client_run, context))
+            if source.parent.name in stored and context.store.holds(source.parent):
+                return context.store.overview(source.parent.name), None
+            return self._found(read(source, outside=True))
+        except (FlowtapeError, OSError) as error:
+            return well_formed(str(error))
+
+    def _found(self, recording: Recording) -> _Found:
+        summary = overview_of(recording)
+        return summary, list(self._items(summary, recording.run))
+
+    def _items(self, summary: Overview, run: Run | None = None) -> Iterator[Item]:
         if not (summary.spend and self._needs_journal(summary)):
             return usage.items_of_summary(summary, self._project_of)
         run = run or read(Path(summary.path, JOURNAL)).run
@@ -164,25 +236,43 @@ class _Reader:
         return prices_now(self._context)
 
 
-def _named(context: Context, references: Sequence[lookup.Reference]) -> Iterator[_Found]:
-    store = context.store
-    paths = dict.fromkeys(lookup.find_run(context, each) for each in references)
-    folders = (lookup.journal_of(path).parent for path in paths)
-    stored = {folder.name for folder in folders if store.holds(folder)}
-    for path in paths:
-        if path.is_dir() and store.holds(path):
-            yield store.overview(path.name), None
+def _expand(
+    context: Context, references: Sequence[lookup.Reference]
+) -> "tuple[list[Path], list[Source]]":
+    """Return the runs that are named one by one, and those of the folders that hold several."""
+    paths: list[Path] = []
+    in_folders: list[Source] = []
+    for path in dict.fromkeys(lookup.find_run(context, each) for each in references):
+        if not path.is_dir() or context.store.holds(path):
+            paths.append(path)
+            continue
+        from flowtape.operations.run_folders import RunFinder, Unchanged, path_of
+
+        found = [each for _, group in RunFinder(context, exact=True).groups(path) for each in group]
+        if len(found) > 1 or any(isinstance(each, Unchanged) for each in found):
+            in_folders += found
         else:
-            recording = lookup.open_with_stored_copy(context, path, among=stored)
-            yield overview_of(recording), recording.run
+            paths.append(next((path_of(e) for e in found if not isinstance(e, Unchanged)), path))
+    return paths, in_folders
+
+
+@contextmanager
+def _reading(
+    make_reader: Callable[[], _Reader], stored: set[str]
+) -> "Iterator[Callable[[Files | Path], _Found | str]]":
+    from flowtape._recorder.script.fork_server import forked_hosts
+    from flowtape._replay.claude.files.session import Session
+
+    with forked_hosts():
+        yield partial(make_reader().read_one, stored=stored, session_at=lru_cache(1)(Session))
 
 
 def _once(runs: Iterator[_Found]) -> Iterator[_Found]:
     """Of several copies of a run, take the one that knows most of it."""
     best: dict[str, _Found] = {}
-    for summary, run in runs:
+    for summary, items in runs:
         if summary.run_id not in best or _extent(summary) > _extent(best[summary.run_id][0]):
-            best[summary.run_id] = summary, run
+            best[summary.run_id] = summary, items
     return iter(best.values())
 
 

@@ -13,6 +13,8 @@ from flowtape._recorder.journal import files
 PREFIX = ".draft-"
 # A draft that is younger may be about to be locked.
 _GRACE_SECONDS = 60
+# When this process last looked for abandoned drafts in each folder.
+_searched: dict[Path, float] = {}
 
 
 @contextmanager
@@ -31,6 +33,10 @@ def draft_beside(folder: Path) -> Iterator[Path]:
 
 def _remove_abandoned(runs: Path) -> None:
     """A draft's lock ends with its process, so one that can be locked was left by a kill."""
+    # Not for each run of a large import, which would take quadratic time.
+    if runs in _searched and time.monotonic() - _searched[runs] < _GRACE_SECONDS:
+        return
+    _searched[runs] = time.monotonic()
     for draft in (runs / name for name in os.listdir(runs) if name.startswith(PREFIX)):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _GRACE_SECONDS:

@@ -25,6 +25,11 @@ class CannotWrite(JournalError):
     """The disk refused a write. Everything before it is safe."""
 
 
+def summary_text(recording: Recording) -> bytes:
+    """Return the content of its run.json."""
+    return msgspec.json.format(msgspec.json.encode(summarise(recording))) + b"\n"
+
+
 class MemoryWriter:
     """Appends to a recording and to no file. A plan and a reading of a client's files use it."""
 
@@ -113,9 +118,9 @@ class Writer(MemoryWriter):
 
     def save_summary(self) -> None:
         self.flush()
-        text = msgspec.json.format(msgspec.json.encode(summarise(self.recording)))
+        text = summary_text(self.recording)
         with self._writing():
-            files.replace(self._folder / files.SUMMARY, text + b"\n")
+            files.replace(self._folder / files.SUMMARY, text)
 
     def _for_reading(self) -> LineFile:
         if not self._file:

@@ -4,6 +4,7 @@ The server itself never sees a script. So each still gets a process of its own, 
 engine and the same limits, and nothing that it does outlasts that process.
 """
 
+import gc
 import marshal
 import os
 import signal
@@ -41,7 +42,7 @@ class _Server:
         theirs.settimeout(None)
         with theirs:
             self._process = spawn.start_python(__name__, theirs.fileno())
-        self.is_free = True
+        self.is_free, self._has_forked = True, False
 
     def fork(self, limits: bytes) -> "_Fork | None":
         """Return None if it is busy or gone, or if a sandbox refuses to send on a socket."""
@@ -57,12 +58,20 @@ class _Server:
                 os.close(inputs)
                 os.close(replies)
                 return None
+        self._has_forked = True
         return _Fork(self, FileIO(inputs, "w"), FileIO(replies))
 
     def close(self) -> None:
-        self.socket.close()
-        self._process.kill()
-        self._process.wait()
+        try:
+            # It first reaps its last host, which in a container nothing else might.
+            if self._has_forked:
+                with suppress(OSError):
+                    self.socket.shutdown(socket.SHUT_WR)
+                    self._process.wait()
+        finally:
+            self.socket.close()
+            self._process.kill()
+            self._process.wait()
 
 
 class _Fork:
@@ -109,7 +118,15 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # If that is ignored, no exit status is kept.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    parent, engine_for = socket.socket(fileno=int(sys.argv[1])), cache(Engine)
+    parent = socket.socket(fileno=int(sys.argv[1]))
+
+    @cache
+    def engine_for(memory: int, plugin: str) -> Engine:
+        engine = Engine(memory, plugin)
+        # A fork must copy each page that its garbage collector visits.
+        gc.freeze()
+        return engine
+
     while True:
         header, pipes, _, _ = socket.recv_fds(parent, _NUMBER.size, 2)
         if not header:

@@ -6,10 +6,11 @@ it, then, as for any new launch, an attempt is appended which reuses the results
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from stat import S_ISREG
 from typing import Literal
 
 from flowtape._recorder.blocking import wait_for
@@ -22,7 +23,7 @@ from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.rewrite import changed_meanwhile, replace_journal
 from flowtape._recorder.journal.store import Store
-from flowtape._recorder.journal.writer import MemoryWriter, Writer
+from flowtape._recorder.journal.writer import MemoryWriter, Writer, summary_text
 from flowtape._recorder.redaction import redactor_for
 from flowtape._replay.claude.convert.recording import add_attempts, recording_of
 from flowtape._replay.claude.convert.reread import children_of
@@ -40,6 +41,9 @@ def import_run(client_run: ClientRun, context: Context) -> tuple[Change, Recordi
     merged = merge(client_run, stored, context)
     if merged is stored:
         return "unchanged", stored
+    if not folder.exists():
+        replace_journal(stored, merged.lines(), partial(_fill_new, merged, client_run, context))
+        return "new", merged
     kept = len(stored.events) if merged.events[: len(stored.events)] == stored.events else 0
     # First, so that a journal never names a transcript that an interruption left out.
     copy = partial(copy_transcripts, merged.events[kept:], client_run.path, context=context)
@@ -58,6 +62,19 @@ def import_run(client_run: ClientRun, context: Context) -> tuple[Change, Recordi
         journal.sync()
         journal.save_summary()
     return "updated" if stored.run.attempts else "new", journal.recording
+
+
+def _fill_new(recording: Recording, client_run: ClientRun, context: Context, draft: Path) -> None:
+    """A new run appears with all its files at once, and need not be read back."""
+    if draft == recording.path:
+        raise changed_meanwhile(recording)
+    copy_transcripts(recording.events, client_run.path, draft, context, write=_write)
+    _write(draft / files.SUMMARY, summary_text(recording))
+
+
+def _write(path: Path, content: bytes) -> None:
+    with open(path, "wb", opener=files.private) as file:
+        file.write(content)
 
 
 def stored_copy(client_run: ClientRun, store: Store) -> Recording:
@@ -147,14 +164,25 @@ def _facts_in(attempts: Iterable[Attempt], *, own: bool = False) -> set[Fact]:
 
 
 def copy_transcripts(
-    events: Iterable[object], source: Path, folder: Path, context: Context
+    events: Iterable[object],
+    source: Path,
+    folder: Path,
+    context: Context,
+    write: Callable[[Path, bytes], None] = files.replace,
 ) -> None:
     """Copy the transcripts that these events name, if they lie in `source`, without secrets."""
     redact = redactor_for(context.environment)
-    for event in events:
-        if isinstance(event, ev.TryStarted) and event.agent and event.transcript:
-            name = Path(event.transcript)
-            is_plain = name.name == event.transcript != files.JOURNAL and name.suffix == ".jsonl"
-            if is_plain and os.path.isfile(source / name) and not (source / name).is_symlink():
-                files.make_folder(folder)
-                files.replace(folder / name, conversation_of(source / name, redact))
+    tries = (event for event in events if isinstance(event, ev.TryStarted) and event.agent)
+    for name in dict.fromkeys(each.transcript or "" for each in tries):
+        is_plain = os.sep not in name and name != files.JOURNAL and name[1:].endswith(".jsonl")
+        if is_plain and _is_regular(original := source / name):
+            files.make_folder(folder)
+            write(folder / name, conversation_of(original, redact))
+
+
+def _is_regular(path: Path) -> bool:
+    """A link is not."""
+    try:
+        return S_ISREG(path.lstat().st_mode)
+    except (OSError, ValueError):
+        return False

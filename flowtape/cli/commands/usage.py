@@ -45,12 +45,14 @@ def command(
 ) -> None:
     """Sum up tokens, cost and what reuse saved, over the named runs or all stored ones.
 
-    Input includes cached tokens. Dry runs are not counted, and a fork counts only what it spent
-    itself. Exits 1 if a stored run could not be read.
+    RUN may be a folder of many, flowtape's or Claude Code's. Input includes cached tokens. Dry
+    runs are not counted, and a fork counts only what it spent itself. Exits 1 if one of the runs
+    could not be read.
 
     \b
       flowtape usage --since 7d
       flowtape usage last --by phase
+      flowtape usage ~/.claude/projects --by day
       flowtape usage --by tag:team --by model --since 2026-11-01 --until 2026-12-01
       flowtape usage --requests --csv > requests.csv
     """

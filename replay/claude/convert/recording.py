@@ -8,9 +8,11 @@ from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.fold import apply
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.script.fork_server import forked_hosts
 from flowtape._recorder.values import well_formed
 from flowtape._replay.claude.convert.events import EventWriter, new_events
 from flowtape._replay.claude.convert.find_script import SourceFinder, follow
@@ -29,14 +31,29 @@ from flowtape._replay.claude.files.read import PREVIEWS, gather
 READING_SECONDS = 300
 
 
+class _Unchained(MemoryWriter):
+    """Only folds its events. They are encoded and hashed later, once the first is known."""
+
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+
+        def append(event: ev.Event) -> None:
+            apply(recording.run, event)
+            recording.events.append(event)
+
+        self.append = append
+
+
 def read(files: Files, context: Context) -> Recording:
-    return recording_of(gather(files, context), context)
+    # The server gets ready while the files are read.
+    with forked_hosts():
+        return recording_of(gather(files, context), context)
 
 
 def recording_of(client_run: ClientRun, context: Context, path: Path | None = None) -> Recording:
     # The first line lists what is missing, which is known only once the rest is written.
     created = ev.RunCreated(format=ev.FORMAT, run_id=client_run.id, at=client_run.launches[0].at)
-    journal = MemoryWriter(Recording(Run(created), client_run.path))
+    journal = _Unchained(Recording(Run(created), client_run.path))
     omissions = wait_for(add_attempts(client_run, journal, client_run.launches, context))
     missing = [
         *client_run.missing,
@@ -52,6 +69,20 @@ def recording_of(client_run: ClientRun, context: Context, path: Path | None = No
         missing=tuple(dict.fromkeys(missing)),
     )
     return Recording.of([created, *new_events(journal)], path or client_run.path)
+
+
+def spending_of(client_run: ClientRun, context: Context) -> Recording:
+    """Return a recording that is right about requests, and may lack phases, labels and prompts.
+
+    Only the script can tell what a resume reused, or when a call with no request was made. Where
+    there is neither, it is not run.
+    """
+    first, *resumes = client_run.launches
+    tries = (each for client_call in first.client_calls for each in client_call.tries)
+    is_plain = not (resumes or first.resumed or first.cached or first.omissions)
+    if is_plain and first.name and all(each.requests for each in tries):
+        first.script, first.guesses = None, []
+    return recording_of(client_run, context)
 
 
 async def add_attempts(

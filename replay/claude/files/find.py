@@ -22,19 +22,20 @@ RUN_ID = re.compile(r"wf_[a-z0-9][a-z0-9-]{5,60}")
 _AGENT_FILE = re.compile(r"agent-([\w-]+)\.jsonl")
 _AGENT_ID = re.compile(rb'"agentId"\s*:\s*"([\w-]+)"')
 _HEAD_BYTES = 1 << 14
-# The first that fits the start of a file names its kind.
+# The first that fits the start of a file names its kind. Joined, they would be much slower.
 _SIGNS: list[tuple[Kind, re.Pattern[bytes]]] = [
-    ("flowtape", re.compile(rb'\A\W*"event"\s*:|"prev":"[0-9a-f]{64}"\}')),
+    ("flowtape", re.compile(rb'\A\W*"event"\s*:')),
+    ("flowtape", re.compile(rb'"prev":"[0-9a-f]{64}"\}')),
     ("agent", re.compile(rb'"isSidechain"\s*:\s*true')),
     ("session", re.compile(rb'"(isSidechain|parentUuid|leafUuid|messageId|operation)"\s*:')),
     ("session", re.compile(rb'"type"\s*:\s*"(call-started|api-request-route)"')),
-    ("run", re.compile(rb'\A\W*"(runId|agentCount)"\s*:|"workflowProgress"\s*:')),
+    ("run", re.compile(rb'\A\W*"(runId|agentCount)"\s*:')),
+    ("run", re.compile(rb'"workflowProgress"\s*:')),
     ("journal", re.compile(rb'"type"\s*:\s*"launched"|"key"\s*:\s*"v\d+:')),
     ("journal", re.compile(rb'"type"\s*:\s*"(started|result|failed)"[^\n]{0,200}"agentId"')),
     ("run", re.compile(rb'"runId"\s*:\s*"wf_')),
 ]
 _WAYS_TO_SESSIONS = ("projects/*/*", "*/*", "*", ".")
-NOT_SEARCHED = {".git", "node_modules", "tool-results", "memory"}
 
 
 class Files(Struct):
@@ -71,9 +72,9 @@ def kind_of(path: Path) -> Kind | None:
 
 def find(path: Path) -> Files | None:
     """Return the one run that a path stands for, or None if Claude Code did not write it."""
-    found = list(islice(_runs_at(path), 6))
+    found = list(islice(runs_at(path), 6))
     if not found and path.is_dir():
-        found = list(islice(_distinct(map(_runs_at, _inside_layout(path))), 6))
+        found = list(islice(_distinct(map(runs_at, _inside_layout(path))), 6))
     if len(found) > 1:
         listed = "".join(f"\n  {files.journal or files.path}" for files in found[:5])
         raise InputError(
@@ -83,14 +84,14 @@ def find(path: Path) -> Files | None:
     return found[0] if found else None
 
 
-def find_all(path: Path) -> Iterator[Files]:
-    """Yield every run at or under a path."""
-    if not path.is_dir():
-        return _runs_at(path)
-    # The rest of a configuration folder holds no runs, and can be large.
-    is_home = (path / "projects").is_dir() and (path.name == ".claude" or any(in_home(path)))
-    top = path / "projects" if is_home else path
-    return _distinct(_runs_under(top, path))
+def is_home(path: Path) -> bool:
+    """Whether it is a configuration folder, such as ~/.claude."""
+    return (path / "projects").is_dir() and (path.name == ".claude" or _has_run(path))
+
+
+def _has_run(home: Path) -> bool:
+    ways = ("subagents/workflows/wf_*", "workflows/wf_*.json")
+    return any(any(home.glob(f"{_WAYS_TO_SESSIONS[0]}/{way}")) for way in ways)
 
 
 def in_home(home: Path) -> Iterator[Path]:
@@ -98,15 +99,7 @@ def in_home(home: Path) -> Iterator[Path]:
     return _inside_layout(home, _WAYS_TO_SESSIONS[:1])
 
 
-def _runs_under(top: Path, named: Path) -> Iterator[Iterable[Files]]:
-    errors: list[OSError] = []
-    for folder, inner, _ in os.walk(top, onerror=errors.append):
-        inner[:] = sorted(set(inner) - NOT_SEARCHED)
-        yield _runs_in(Path(folder), named=Path(folder) == named)
-    yield map(_unreadable, errors)
-
-
-def _unreadable(error: OSError) -> Files:
+def unreadable(error: OSError) -> Files:
     problem = f"Cannot read {error.filename}: {error.strerror}. Check its permissions."
     return Files(Path(error.filename), problem=problem)
 
@@ -129,9 +122,9 @@ def _distinct(groups: Iterable[Iterable[Files]]) -> Iterator[Files]:
             yield files
 
 
-def _runs_at(path: Path) -> Iterator[Files]:
+def runs_at(path: Path) -> Iterator[Files]:
     if path.is_dir():
-        return _runs_in(path, named=True)
+        return runs_in(path, named=True)
     kind = kind_of(path)
     if kind == "session":
         return _runs_of_session(path)
@@ -139,13 +132,13 @@ def _runs_at(path: Path) -> Iterator[Files]:
         return iter([_in_session(path.parent.parent, path.stem)])
     if kind == "flowtape" or (kind is None and path.name != "journal.jsonl"):
         return iter(())
-    runs = _runs_in(path.parent, named=True)
+    runs = runs_in(path.parent, named=True)
     return (run for run in runs if kind in ("agent", None) or path in (run.journal, run.run_file))
 
 
 def _runs_of_session(path: Path) -> Iterator[Files]:
-    runs = list(_distinct(map(_runs_at, _inside_layout(path.with_suffix(""), ["."]))))
-    runs = runs or [run for run in _runs_in(path.parent, named=True) if path in run.sessions]
+    runs = list(_distinct(map(runs_at, _inside_layout(path.with_suffix(""), ["."]))))
+    runs = runs or [run for run in runs_in(path.parent, named=True) if path in run.sessions]
     problem = (
         f"{path} is a main transcript of Claude Code's, and no workflow run lies beside it. Name a"
         " run's folder, SESSION/subagents/workflows/wf_..., or put the run's files beside it."
@@ -153,7 +146,7 @@ def _runs_of_session(path: Path) -> Iterator[Files]:
     return iter(runs or [Files(path, problem=problem)])
 
 
-def _runs_in(folder: Path, *, named: bool) -> Iterator[Files]:
+def runs_in(folder: Path, *, named: bool) -> Iterator[Files]:
     """Transcripts alone are a run only in a folder that was named: other agents leave them too."""
     is_id = RUN_ID.fullmatch(folder.name)
     if is_id and folder.parts[-3:-1] == ("subagents", "workflows"):
@@ -162,7 +155,7 @@ def _runs_in(folder: Path, *, named: bool) -> Iterator[Files]:
     try:
         kinds, transcripts = _survey(folder)
     except OSError as error:
-        yield _unreadable(error)
+        yield unreadable(error)
         return
     if folder / "journal.jsonl" in kinds.get("flowtape", ()):
         return
@@ -193,7 +186,7 @@ def _in_session(session: Path, run_id: str) -> Files:
     try:
         kinds, transcripts = _survey(folder)
     except OSError as error:
-        return _unreadable(error)
+        return unreadable(error)
 
     def found(place: Path, kind: Kind) -> Path | None:
         return place if place.is_file() else next(iter(kinds.get(kind, ())), None)
@@ -209,12 +202,18 @@ def _in_session(session: Path, run_id: str) -> Files:
         run_file,
         transcripts,
         [transcript] if transcript else [],
-        [*sorted(session.glob(f"workflows/scripts/*{run_id}.js")), *sorted(folder.glob("*.js"))][
-            :8
-        ],
+        [*_ending(session / "workflows/scripts", f"{run_id}.js"), *_ending(folder, ".js")][:8],
         session.parents[2] if session.parts[-3:-2] == ("projects",) else None,
         [path for paths in kinds.values() for path in paths if path not in used],
     )
+
+
+def _ending(folder: Path, end: str) -> list[Path]:
+    """Quicker than a glob, which compiles a pattern for each run."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if name.endswith(end)]
+    except OSError:
+        return []
 
 
 def _unused(

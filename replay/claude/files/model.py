@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ Ending = Literal["completed", "failed", "killed"]
 Target = tuple[str | None, str | None]
 
 
+@lru_cache(64)
 def version_of(text: str | None) -> tuple[int, ...]:
     """Return a client's version for comparing, or () where it is not known."""
     found = re.search(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", text or "")

@@ -6,6 +6,7 @@ cannot be read is never guessed at: it is skipped, and its line is reported.
 
 import errno
 import os
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ Milliseconds = Annotated[float, Meta(ge=0, le=2**42)] | None
 # Bytes of a line, or of a run file. There is room for a value of the largest size and its row.
 LONGEST_ROW = 2 * limits.VALUE_CHARACTERS
 
+_READ_WHOLE = 1 << 20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -130,6 +132,8 @@ class Message(Struct, gc=False):
 
     @property
     def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
         return "\n".join(block.text for block in self.blocks if block.text is not None)
 
 
@@ -206,6 +210,24 @@ def _opened(path: Path, buffer: int = 1 << 13) -> Iterator[BinaryIO]:
         if is_utf16(file.peek()):
             raise OSError(errno.EILSEQ, IS_UTF16)
         yield file
+
+
+def lines_but(path: Path, unwanted: re.Pattern[bytes]) -> Iterator[bytes]:
+    """Yield the lines that do not start with a match. Of a short file, no other is even copied."""
+    try:
+        with open(path, "rb", 0) as file:
+            is_short = os.fstat(file.fileno()).st_size <= _READ_WHOLE
+            text = file.readall() if is_short else b""
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    if not is_short or is_utf16(text):
+        yield from (line for line in lines_of(path) if not unwanted.match(line))
+    start, size, is_unwanted = 0, len(text), unwanted.match
+    while start < size:
+        end = text.find(b"\n", start) + 1 or size
+        if not is_unwanted(text, start, end):
+            yield text[start:end]
+        start = end
 
 
 def _unreadable(path: Path, error: OSError) -> JournalError:

@@ -8,7 +8,6 @@ to stop the agent.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +41,7 @@ _OTHER_ROW = re.compile(
     rb'\{"type":"api-request'
     rb'|\{"parentUuid":"[\w-]*","isSidechain":true,"agentId":"\w*","attachment":\{'
     rb'(?!"type":"hook_stopped_continuation")'
+    rb"|\s*\Z"
 )
 
 
@@ -63,15 +63,10 @@ class _Kept(rows.Camel, omit_defaults=True):
     message: _Said | None = None
 
 
-def _candidates(path: Path) -> Iterator[bytes]:
-    is_other = _OTHER_ROW.match
-    return (line for line in rows.lines_of(path) if not (is_other(line) or line.isspace()))
-
-
 def conversation_of(path: Path, redact: Redact) -> bytes:
     """Return a copy that holds only what the agent was asked, said and was told by its tools."""
     kept = []
-    for line in _candidates(path):
+    for line in rows.lines_but(path, _OTHER_ROW):
         # Raw parts are not mended by `decode`.
         row = rows.decode(well_formed_json(line.decode(errors="replace")).encode(), _Kept)
         if row and row.message and row.type in ("user", "assistant") and not row.is_meta:
@@ -81,7 +76,7 @@ def conversation_of(path: Path, redact: Redact) -> bytes:
 
 def read_try(agent: str, path: Path, redact: Redact) -> ClientTry:
     parser = _Parser(ClientTry(agent, transcript=path.name), redact)
-    for line in _candidates(path):
+    for line in rows.lines_but(path, _OTHER_ROW):
         parser.take(rows.decode(line, rows.TranscriptRow))
     return parser.finish()
 
@@ -196,7 +191,8 @@ class _Parser:
         request.at, request.stop = at, message.stop_reason or request.stop
         usage = message.usage or rows.ApiUsage()
         self._readings[id].append(reading := msgspec.to_builtins(usage))
-        self._counts[id] |= messages.counts_in(reading)
+        counts = messages.counts_in(reading)
+        self._counts[id] = self._counts[id] | counts if id in self._counts else counts
         # Without a stop reason, the row holds only the usage from the start of the stream.
         if None in (request.stop, usage.input_tokens, usage.output_tokens):
             self._incomplete.add(id)

@@ -39,6 +39,7 @@ def test_import_copies_each_run_once_and_goes_on_past_a_bad_one(recorded, ask, c
     shutil.rmtree(bad)
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home.rename(cli.home / "moved")))
     assert ask("import")["unchanged"] == 3
+    stored.pop(cli.store / "imports.json", None)
     assert {path: path.read_bytes() for path in stored} == stored
 
     shutil.rmtree(cli.home / "moved")
