@@ -109,6 +109,11 @@ def test_the_answer_is_the_last_text_and_the_transcript_hides_a_secret_in_pieces
     ]
 
 
+def test_a_reply_that_cannot_be_read_is_not_waited_for(agent):
+    agent.plan([{"result": {"stopReason": "end_turn", "usage": {"inputTokens": float("nan")}}}])
+    assert "not valid JSON" in str(Asked("opencode").error)
+
+
 def test_an_answer_is_repaired_and_an_unknown_agents_usage_is_not_believed(cli, agent):
     agent.plan(["{}", COUNTED], ['{"n": 1}', COUNTED])
     script = cli.script("return await agent('count', {schema: {type: 'object', required: ['n']}})")

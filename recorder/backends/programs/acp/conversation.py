@@ -91,8 +91,11 @@ class Conversation(EventParser):
                     self.conclude()
                 else:
                     then(event["result"] or {})
-            case {"type": "text"}:
+            case {"type": "text", "text": line}:
                 self.transcribe(event)
+                # It may be the reply that is awaited, or a question, and then nothing more comes.
+                if line.startswith("{") and '"jsonrpc"' in line:
+                    raise BackendError("agent", "The agent sent a message that is not valid JSON.")
 
     def _open(self, agent: Event) -> None:
         self._write({key: agent.get(key) for key in ("protocolVersion", "agentInfo")})
