@@ -65,7 +65,7 @@ class CommandWriter:
             call.definition = self._definition(str(call.options["agentType"]))
         call.key = self._keys.in_run(call)
         self._journal.append(event := self._repeats.shortest(call))
-        for option in call.options.keys() - self._known_options:
+        for option in call.options.keys() - self._known_options if call.options else ():
             self._known_options.add(option)
             self._note("unknown-option", call, f"has the option {option!r}, which is ignored")
         if self._undefined_notices < MOST_UNDEFINED_NOTICES and (

@@ -62,6 +62,8 @@ def edits_of_run(run: Run, attempt: Attempt) -> Edits:
     In the shared folder they are those of its calls, and all that earlier attempts left there. Of
     worktrees, only those count whose result the attempt has.
     """
+    if not (run.files.steps or run.files.in_worktree):
+        return {}
     refs = {ref for call in attempt.calls for ref in call.refs}
     edits = {}
     for path, steps in run.files.steps.items():

@@ -289,7 +289,7 @@ def savings(run: Run) -> dict[CallRef, Tally]:
 
 def count_calls(attempt: Attempt) -> Counts:
     states = Counter(call.state for call in attempt.calls)
-    live = sum(call.live for call in attempt.calls) - states["waiting"]
+    live = sum(call.live for call in attempt.calls if not call.origin) - states["waiting"]
     return Counts(len(attempt.calls), live, states["reused"], states["failed"], states["cancelled"])
 
 

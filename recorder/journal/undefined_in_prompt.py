@@ -19,11 +19,13 @@ _CONTEXT = 4
 _NOISE = re.compile(r"\\[nrt]|[\W_]")
 
 
+def _may_have_one(text: str) -> bool:
+    return "undefined" in text or "[object" in text
+
+
 def _occurrences(text: str) -> Iterator[tuple[str, set[str]]]:
     """Yield each such word with the letters before it and after it."""
-    if "undefined" not in text and "[object" not in text:
-        return
-    for word in _WORD.finditer(text):
+    for word in _WORD.finditer(text) if _may_have_one(text) else ():
         before = _NOISE.sub("", text[max(0, word.start() - 40) : word.start()])[-_CONTEXT:]
         after = _NOISE.sub("", text[word.end() : word.end() + 40])[:_CONTEXT]
         sides = {f"{before}<{word[0]}" if before else "", f"{word[0]}>{after}" if after else ""}
@@ -39,7 +41,7 @@ class UndefinedFinder:
 
     def find(self, prompt: str) -> str | None:
         """Return the word that got into a prompt by mistake, if any did."""
-        if self._attempt.started.script.language != "javascript":
+        if not _may_have_one(prompt) or self._attempt.started.script.language != "javascript":
             return None
         for word, sides in _occurrences(prompt):
             self._catch_up()

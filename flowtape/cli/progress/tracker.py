@@ -17,7 +17,7 @@ from flowtape._recorder.journal.recording import Recording
 from flowtape.cli.text import figures
 
 _MOVES = (ev.CallMade, ev.TryStarted, ev.Answered, ev.Reused, ev.CallCancelled)
-_PROGRESS = (ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed)
+_OF_A_CALL = (*_MOVES, ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed)
 _CODES: dict[str, int] = {state: code for code, state in enumerate(STATES, 1)}
 
 
@@ -68,7 +68,7 @@ class CallTracker:
         moved: dict[int, None] = {}
         self._states += bytes(len(calls) + 1 - len(self._states))
         for event in events:
-            if isinstance(event, _MOVES + _PROGRESS):
+            if isinstance(event, _OF_A_CALL):
                 self._event_counts[event.call] += 1
             if isinstance(event, _MOVES):
                 moved[event.call] = None

@@ -90,7 +90,8 @@ def _failures(failures: list[FailedCall]) -> Iterator[str]:
 
 
 def _stopped_after_writing(attempt: Attempt) -> Iterator[str]:
-    if calls := [call for call in attempt.calls if _was_cut_off(call) and _began_to_write(call)]:
+    tried = (call for call in attempt.calls if call.tries)
+    if calls := [call for call in tried if _was_cut_off(call) and _began_to_write(call)]:
         yield f"{figures.count(len(calls), 'call')} stopped after writing, perhaps halfway:"
         yield from _listed([f"call {call.number} [{one_line(call.label)}]" for call in calls])
 
@@ -111,7 +112,7 @@ def _began_to_write(call: Call) -> bool:
 
 
 def _questions(run: Run, attempt: Attempt) -> Iterator[str]:
-    if waiting := [call for call in attempt.calls if call.state == "waiting"]:
+    if waiting := [call for call in attempt.calls if call.cancelled and call.state == "waiting"]:
         # Without a line of their own above them, they would read as part of the list before.
         if not ((error := attempt.ended and attempt.ended.error) and error.kind == "waiting"):
             yield f"{figures.count(len(waiting), 'call')} asked a person:"
