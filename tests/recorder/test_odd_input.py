@@ -4,9 +4,11 @@ import json
 import random
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
+import flowtape
 from flowtape._exporters import usage
 from flowtape._recorder import redaction
 from flowtape._recorder.backends.programs.acp import settings_files as acp_files
@@ -55,6 +57,13 @@ def test_utf16_is_refused_by_name(cli, read, encoding):
     (path := cli.project / ".worktreeinclude").write_text("local.env\r\n", encoding)
     with pytest.raises((FlowtapeError, OSError), match="Save it as UTF-8"):
         read(path)
+
+
+def test_an_import_reports_a_journal_in_utf16(cli):
+    journal = (Path(__file__).parents[1] / "golden/format-2/journal.jsonl").read_text("utf-8")
+    cli.write("sent/journal.jsonl", "").write_text(journal, "utf-16")
+    (skipped,) = flowtape.import_runs("sent").errors
+    assert "UTF-16" in skipped.error
 
 
 def test_an_agent_definition_in_utf16_is_not_passed_over(cli, play):

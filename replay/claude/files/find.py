@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.reading import is_utf16
 from flowtape._replay.claude.files.rows import lines_of
 
 Kind = Literal["flowtape", "journal", "agent", "session", "run"]
@@ -66,6 +67,8 @@ def kind_of(path: Path) -> Kind | None:
         if path.is_file():
             with path.open("rb") as file:
                 head = file.read(_HEAD_BYTES)
+            # So that its reader says what is wrong with it, and it is not passed over.
+            head = head.replace(b"\0", b"") if is_utf16(head) else head
             return next((kind for kind, sign in _SIGNS if sign.search(head)), None)
     return None
 
