@@ -85,5 +85,15 @@ class Cli:
         return self("run", self.script(body), "--json", *backend, *arguments, **options).json
 
     def events(self, summary):
+        """Return a journal's lines, with each `repeat` as the `call` that it stands for."""
         journal = Path(summary["path"], "journal.jsonl")
-        return [json.loads(line) for line in journal.read_bytes().splitlines()]
+        events, calls, attempt = list(map(json.loads, journal.read_bytes().splitlines())), {}, 0
+        for event in events:
+            attempt += event["event"] == "attempt"
+            if event["event"] == "repeat":
+                earlier = calls[event.pop("from_attempt"), event.pop("from_call")]
+                kept = earlier.keys() & {"prompt", "key", "definition", "options", "label", "phase"}
+                event |= {name: earlier[name] for name in kept - event.keys()} | {"event": "call"}
+            if event["event"] == "call":
+                calls[attempt, event["call"]] = event
+        return events
