@@ -111,6 +111,13 @@ def _receive(connection: socket.socket, size: int) -> bytes:
 
 
 def main() -> None:
+    # The parent may die in the middle of a request.
+    with suppress(EOFError, ConnectionError):
+        _serve_requests()
+    os._exit(0)
+
+
+def _serve_requests() -> None:
     from flowtape._recorder.script import child
     from flowtape._recorder.script.javascript.engine import Engine, serve
 
@@ -130,7 +137,7 @@ def main() -> None:
     while True:
         header, pipes, _, _ = socket.recv_fds(parent, _NUMBER.size, 2)
         if not header:
-            os._exit(0)
+            return
         _, memory, _, plugin = marshal.loads(_receive(parent, *_NUMBER.unpack(header)))
         engine = engine_for(memory, plugin)
         if not (pid := os.fork()):
