@@ -181,6 +181,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     metered: bool = True
     # What tells one backend function from another, as the settings do for other backends.
     function: str | None = None
+    # The name and version of the package that it is from, if it is not built in.
+    package: str | None = None
     # Whose price list applies, where the backend knows.
     provider: str | None = None
     # Takes the model after the user's aliases. Raises BackendError("setup") if it is unusable.

@@ -104,6 +104,7 @@ def connect(
         agent_types=kind.agent_types,
         worktrees=kind.worktrees or kind.sealed,
         metered=kind.metered,
+        package=found[0].package,
         close=close,
     )
 

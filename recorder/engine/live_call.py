@@ -263,6 +263,7 @@ class LiveCall:
             backend=self._backend.name,
             model=self._model,
             tools=self._backend.tools,
+            package=self._backend.package,
             transcript=self._transcript(),
             continues=self._continued.ref if self._continued and task.session else None,
             at=now(),

@@ -440,6 +440,8 @@ class TryStarted(Tagged, tag="try", kw_only=True):
     cached: Cached | None = None
     # The id of the Temporal activity, if a worker served it. A resume re-attaches under that id.
     activity: str | None = None
+    # The name and version of the package that the backend is from, if it is not built in.
+    package: str | None = None
     at: Time
 
 

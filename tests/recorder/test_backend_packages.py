@@ -73,6 +73,14 @@ def test_a_failed_try_is_counted_and_retried_and_the_backend_is_closed(install, 
     assert sys.modules["acme"].It.log == ["acceptEdits", "acceptEdits", "closed"]
 
 
+def test_the_cache_serves_only_the_same_version_of_a_package(install, flow, tmp_path):
+    install(with_ask("self.log.append(1); return str(len(self.log))", "sealed = True\nlog = []"))
+    results = [flowtape.run(flow(), backend="mine", cache=True).result for _ in range(2)]
+    (tmp_path / "site/acme-1.0.dist-info/METADATA").write_text("Name: acme\nVersion: 1.1\n")
+    results += [flowtape.run(flow(), backend="mine", cache=True).result for _ in range(2)]
+    assert results == ["1", "1", "2", "2"]
+
+
 def test_a_cap_stops_a_try_between_requests(install, flow):
     body = """
         for _ in range(9):

@@ -80,6 +80,8 @@ class Cache:
                 continue
             if not rule.has_same_setup(run, result, self._run.latest.started, backend.name, model):
                 continue
+            if any(each.started.package != backend.package for each in result.tries):
+                continue
             if not (result.sealed or await self._has_same_inputs(run, result, call)):
                 continue
             # Another call may have taken it while this one waited for a snapshot.
@@ -189,6 +191,7 @@ class Cache:
                 backend=first.backend,
                 model=first.model,
                 tools=first.tools,
+                package=first.package,
                 cached=cached,
                 at=now(),
             )
