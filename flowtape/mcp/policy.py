@@ -35,6 +35,10 @@ HOW_TO_TRUST = (
     "Through MCP, a project is trusted only after `flowtape trust`, and with trusted_projects ="
     " true under [mcp] in the user's own flowtape.toml."
 )
+HOW_TO_READ_ALL = (
+    "These tools see other projects' runs only with all_projects = true under [mcp] in the user's"
+    " own flowtape.toml."
+)
 
 
 class Section(Limits, frozen=True, kw_only=True):
@@ -42,6 +46,12 @@ class Section(Limits, frozen=True, kw_only=True):
 
     # Whether a trusted project's settings for Claude Code and Codex apply whole.
     trusted_projects: bool = False
+    # Whether a model may read the runs of other projects, with their prompts and results.
+    all_projects: bool = False
+
+
+def reads_all_projects(context: Context) -> bool:
+    return bool(_section(context).get("all_projects"))
 
 
 def is_delegated(attempt: Attempt) -> bool:
@@ -130,7 +140,7 @@ def _section(context: Context) -> dict[str, Any]:
     except msgspec.ValidationError as error:
         raise InputError(
             f"[mcp] in {context.user_config} will not do: {error}. It takes max_cost,"
-            " max_tokens and max_agents, each a finite number, and trusted_projects."
+            " max_tokens and max_agents, each a finite number, trusted_projects and all_projects."
         ) from None
     return {name: getattr(checked, name) for name in given}
 

@@ -1,19 +1,23 @@
-"""What a model may name: a stored run, and a script in JavaScript.
+"""What a model may name: a stored run of its own project, and a script in JavaScript.
 
 The server is outside the client's sandbox and deny rules, so it reads no other file for a model.
 """
 
 import os
 import threading
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.delegation import refuse_python
-from flowtape._recorder.errors import InputError, ScriptError
+from flowtape._recorder.errors import InputError, JournalError, ScriptError
 from flowtape._recorder.journal import files
+from flowtape._recorder.project import same_project
+from flowtape._recorder.reading import object_in
 from flowtape._recorder.script.source import SUFFIXES
 from flowtape._recorder.values import well_formed
+from flowtape.mcp.policy import HOW_TO_READ_ALL, reads_all_projects
 from flowtape.operations import lookup
 
 # Tools run in threads, and two that save one text would share a draft.
@@ -26,7 +30,19 @@ def run_folder(context: Context, run: str) -> Path:
             "A run is named by its id, or `last`, and not by a path. `list` has the ids. The user"
             " can bring another run into the store with `flowtape import`."
         )
-    return context.store.find(run, context.cwd, context.environment)
+    folder = context.store.find(run, context.cwd, context.environment)
+    is_here = same_project(context.cwd, context.environment)
+    if not (is_here(_made_in(context, folder)) or reads_all_projects(context)):
+        raise InputError(f"That run belongs to another project. {HOW_TO_READ_ALL}")
+    return folder
+
+
+def _made_in(context: Context, folder: Path) -> str | None:
+    with suppress(JournalError):
+        return context.store.overview(folder.name).cwd
+    # `audit` is for damaged runs too, and their run.json still names the folder.
+    cwd = object_in(folder / files.SUMMARY).get("cwd")
+    return cwd if isinstance(cwd, str) else None
 
 
 def script_file(context: Context, script: str, *, trusted: bool) -> Path:

@@ -20,7 +20,7 @@ from pydantic import Field
 from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.errors import Paused
-from flowtape._recorder.errors import FlowtapeError
+from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import Reader
 from flowtape._recorder.values import well_formed
@@ -29,7 +29,7 @@ from flowtape.mcp import answers, references
 from flowtape.mcp.answers import Part, clipped_fields
 from flowtape.mcp.attempts import Attempts
 from flowtape.mcp.pages import PAGE_BYTES, Answer, as_json, clipped, rows_page
-from flowtape.mcp.policy import Policy
+from flowtape.mcp.policy import HOW_TO_READ_ALL, Policy, reads_all_projects
 from flowtape.operations import lookup, runs
 from flowtape.operations.check import check_scripts
 from flowtape.operations.later_prices import open_priced
@@ -155,10 +155,12 @@ class Tools:
         status: str | None = None,
         name: Annotated[str | None, Field(description="Part of the workflow's name.")] = None,
         since: Since = None,
-        all_projects: bool = False,
+        all_projects: Annotated[bool, Field(description="If the user allows it.")] = False,
         page: Page = 1,
     ) -> CallToolResult:
         """List this project's runs, the latest first, with those recorded from Claude Code."""
+        if all_projects and not reads_all_projects(self._context):
+            raise InputError(HOW_TO_READ_ALL)
         statuses, after = [status] if status else [], lookup.parse_since(since) if since else None
         wanted = runs.filter_of(self._context, statuses, name, None, after, not all_projects)
         rows = map(answers.entry_row, runs.entries(self._context, wanted))
@@ -197,7 +199,7 @@ class Tools:
 
     def usage(
         self,
-        run: Annotated[str | None, Field(description="By default, all stored runs.")] = None,
+        run: Annotated[str | None, Field(description="By default, all that you can list.")] = None,
         by: Annotated[str, Field(description="Or run, phase, label, model or day.")] = "workflow",
         since: Since = None,
         page: Page = 1,
@@ -205,7 +207,8 @@ class Tools:
         """Sum up tokens and cost, and say how much of the budget for these tools is spent."""
         chosen = [references.run_folder(self._context, run)] if run else []
         after = lookup.parse_since(since, UTC) if since else None
-        usage = Usage.of(sum_up(self._context, chosen, by, after))
+        here = not reads_all_projects(self._context)
+        usage = Usage.of(sum_up(self._context, chosen, by, after, here=here))
         budget = self._policy.budget()
         head: Answer = {
             "budget": {"limits": budget.limits, "spent": budget.spent()},

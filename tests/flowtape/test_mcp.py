@@ -372,7 +372,15 @@ async def test_the_users_calls_and_other_projects_are_not_the_models(cli, progra
         assert "only they may" in await mcp.refusal("stop", run="last", call=1, retry=True)
     monkeypatch.chdir(cli.write(cli.home / "other/file", "").parent)
     async with session() as mcp:
-        assert not (await mcp("list"))["runs"] and (await mcp("list", all_projects=True))["runs"]
+        assert not (await mcp("list"))["runs"] and not (await mcp("usage", by="label"))["rows"]
+        assert "all_projects = true" in await mcp.refusal("list", all_projects=True)
+        for tool in ("show", "wait", "audit", "usage", "resume", "stop"):
+            refusal = await mcp.refusal(tool, run=theirs.run_id)
+            assert "another project" in refusal and str(cli.project) not in refusal
+
+        cli.write(Context.current().user_config, "[mcp]\nall_projects = true")
+        assert (await mcp("list", all_projects=True))["runs"] and (await mcp("usage"))["rows"]
+        assert (await mcp("show", run=theirs.run_id))["result"] == theirs.result
         for tool in ("resume", "stop"):
             assert "another project" in await mcp.refusal(tool, run=theirs.run_id)
 
