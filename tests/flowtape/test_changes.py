@@ -418,6 +418,8 @@ class TestContentThatIsNotKept:
         assert len(found.files) == 3 and list(found.lines) == ["a"]
         assert "is not kept: .env, large" in found.warnings[0]
         assert flowtape.checkout(run, 1, tmp_path / "copy").missing == [".env", "large"]
+        assert ".env, large" in cli("checkout", run.run_id, 1, tmp_path / "part", exit=1).stderr
+        assert (tmp_path / "part/a").exists()
         assert "--skip-unkept" in cli("undo", run.run_id, exit=1).stderr
         assert flowtape.undo(run, skip_unkept=True).skipped == [".env", "large"]
         assert not git(project.root, "diff") and (project.root / "large").exists()

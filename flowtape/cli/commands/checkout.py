@@ -1,3 +1,5 @@
+import sys
+
 import click
 
 from flowtape._recorder.context import Context
@@ -33,6 +35,8 @@ def command(
 ) -> None:
     """Write the files as they were when a call ended into a new folder.
 
+    It exits 1 if some could not be written. The others are there all the same.
+
     \b
       flowtape checkout last 3 ../after-3
     """
@@ -42,6 +46,7 @@ def command(
     say(f"Wrote {figures.count(done.files, 'file')} to {inline(done.folder)}.")
     if done.missing:
         say(
-            f"note: {figures.count(len(done.missing), 'file')} could not be given, as the content"
+            f"Error: {figures.count(len(done.missing), 'file')} could not be given, as the content"
             f" was not kept or the path cannot be written: {inline(named(done.missing))}."
         )
+        sys.exit(1)
