@@ -26,6 +26,7 @@ class Caps:
         self._spent_before = Tally.of(each.spent for each in earlier)
         self._repriced = sum(_missed_cost(each, self._settings) for each in earlier)
         self._spent_before.priced_usd += self._repriced
+        self._unpriced_before = _model_without_price(earlier, self._settings)
 
     @property
     def spent(self) -> Tally:
@@ -91,6 +92,12 @@ class Caps:
                 UNPRICED,
                 f"--max-cost cannot be kept: a model without a price answered. {PRICE_HINT}",
             )
+        if model := self._unpriced_before:
+            return Paused(
+                UNPRICED,
+                f"--max-cost cannot be kept: an earlier attempt used the model {model!r}, which"
+                f" has no price. {PRICE_HINT}",
+            )
         return self._shared.reached(metered=not self.unmetered) if self._shared else None
 
 
@@ -125,13 +132,28 @@ def _missed_cost(attempt: Attempt, settings: Settings) -> float:
 
     It may have had no price, or one from a project that may not satisfy --max-cost.
     """
-    if settings.max_cost is None or attempt.started.settings.prices == settings.prices:
+    if settings.max_cost is None:
+        return 0
+    if attempt.spent.priced and attempt.started.settings.prices == settings.prices:
         return 0
     from flowtape._recorder.prices import cost
 
     requests = (request for call in attempt.calls for request in call.requests)
     pairs = ((cost(each, settings.prices) or 0, each.usage.cost_usd or 0) for each in requests)
     return sum(max(now - then, 0) for now, then in pairs)
+
+
+def _model_without_price(attempts: list[Attempt], settings: Settings) -> str | None:
+    """Return a model whose requests in these attempts --max-cost still cannot count."""
+    if settings.max_cost is None or all(each.spent.priced for each in attempts):
+        return None
+    from flowtape._recorder.prices import cost
+
+    requests = (each for attempt in attempts for call in attempt.calls for each in call.requests)
+    for request in requests:
+        if not Tally.of([request.usage]).priced and cost(request, settings.prices) is None:
+            return request.response_model or request.model
+    return None
 
 
 def _was_work(call: Call) -> bool:

@@ -164,6 +164,18 @@ def test_a_later_cap_counts_what_was_spent_at_a_projects_price_or_at_none(cli, a
     assert paused.endswith("--max-cost 4\n")
 
 
+def test_a_later_cap_does_not_take_earlier_requests_without_a_price_for_free(cli, api):
+    run = flowtape.run(cli.script("await agent('a'); await agent('b')"), model="own", max_agents=1)
+    capped = {"model": "haiku", "max_agents": 9, "max_cost": 1}
+
+    paused = flowtape.resume(run.run_id, **capped)
+
+    assert paused.status == "paused" and "'own', which has no price" in paused.error
+    assert len(api.requests) == 1
+    user_file(cli, "[prices.own]\ninput = 0\noutput = 0")
+    assert flowtape.resume(run.run_id, **capped).ok
+
+
 def test_remapping_a_model_of_the_runs_backend_is_refused_with_the_command_that_trusts(cli, api):
     cli.write("flowtape.toml", '[aliases.anthropic]\nhaiku = "claude-opus-4-5"')
     run = ("run", cli.script("await agent('a')"), "--model", "haiku", "--max-cost", "1")
