@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import msgspec
@@ -170,6 +171,23 @@ def test_a_hook_says_if_flowtape_is_missing_or_had_a_problem(cli):
     state.report(cli.home, ['It "broke".', "So did this."])
     assert 'It "broke". There are 1 more' in json.loads(hook("/usr/bin/false"))["systemMessage"]
     assert hook("/bin/echo") == b""
+
+
+def test_a_launch_that_the_mod_did_not_see_is_told_that_its_cap_is_off(cli):
+    program = cli.write(
+        "program", f'#!/bin/sh\n[ "$2" = follow ] || exec "{sys.executable}" -m flowtape "$@"'
+    )
+    program.chmod(0o755)
+
+    def hook(**variables):
+        env = {**cli.env, "CLAUDE_PLUGIN_OPTION_PROGRAM": str(program), **variables}
+        command = ["sh", common.PLUGIN / "hooks/detach.sh", "follow"]
+        given = b'{"session_id":"this"}'
+        return subprocess.run(command, env=env, input=given, capture_output=True, check=True).stdout
+
+    assert hook() == hook(FLOWTAPE_MAX_COST="5", FLOWTAPE_MOD_SESSION="this") == b""
+    told = json.loads(hook(FLOWTAPE_MAX_COST="5", FLOWTAPE_MOD_SESSION="outer"))
+    assert "cannot keep your max_cost on" in told["systemMessage"]
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ def test_a_cap_stops_a_run_and_its_resume_pays_only_for_the_rest(cli, client, ca
         assert (api.prompts(0), api.prompts(1)) == (["a", "b", "c"], [])
         reports = [line for line in lines if "is incomplete: flowtape refused 2" in line]
         assert len(reports) == 2 and f"raise {cap} in {config}" in reports[0]
-        assert reports[0] in api.told
+        assert reports[0] in api.told and "did not run its mod" not in api.told
         assert stored(cli)["status"] == "degraded"
 
         config.write_text(f"{cap} = 6\n{prices}")
@@ -255,3 +255,18 @@ def test_the_notice_foresees_what_the_client_pays_for_again(cli, client):
         assert f"Claude Code will reuse {cached} " in notice
     again = [re.search(r"pay again for (\w+)", notice)[1] for notice in notices]
     assert again == ["2", "3", "4", "1"]
+
+
+@claude
+@loopback_only
+def test_a_session_without_the_mod_says_that_the_cap_is_off(cli, client):
+    cli.write(cli.home / CONFIG, "max_agents = 0")
+    cli("setup", "claude")
+    # Forbidding mods takes a managed setting, which is the whole machine's.
+    for path in (cli.home / ".claude").rglob("hooks/hooks.json"):
+        path.write_text(json.dumps({"hooks": json.loads(path.read_text())["hooks"]}))
+    with SessionApi([launch(in_order("a"))]) as api:
+        output = session(cli, api)
+        assert api.prompts(0) == ["a"] and stored(cli)["status"] == "completed"
+        assert "cannot keep your max_agents" in str(output)
+        assert "cannot keep your max_agents" in api.told

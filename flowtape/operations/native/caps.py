@@ -54,12 +54,29 @@ class Priced(Struct, rename="camel", kw_only=True):
     ceilings: dict[str, dict[str, float]]
 
 
-def caps_of(context: Context, session: str, run_id: str) -> Caps:
-    variables = config_files.from_variables(context.environment)
-    own = config_files.from_user(context) | variables
+def _own_caps(context: Context) -> Caps:
+    own = config_files.from_user(context) | config_files.from_variables(context.environment)
     # Its default is no choice of the user's, and the client has the same one.
     most = own.get("max_agents", NO_CAP)
-    caps = Caps(max_agents=None if most == NO_CAP else most, max_cost=own.get("max_cost"))
+    return Caps(max_agents=None if most == NO_CAP else most, max_cost=own.get("max_cost"))
+
+
+def warning_without_mod(context: Context) -> dict[str, Any]:
+    """Return the command hook's answer to a launch that the mod did not see."""
+    caps = _own_caps(context)
+    if not (names := [n for n in ("max_cost", "max_agents") if getattr(caps, n) is not None]):
+        return {}
+    warning = (
+        f"flowtape cannot keep your {' and '.join(names)} on this workflow: Claude Code did not run"
+        " its mod. Mods may be forbidden here, or Claude Code may be too old. Stop the run if it"
+        " needs a cap, and use `flowtape run` or flowtape's MCP tools, which keep their own."
+    )
+    told = {"hookEventName": "PostToolUse", "additionalContext": f"Tell the user this. {warning}"}
+    return {"systemMessage": warning, "hookSpecificOutput": told}
+
+
+def caps_of(context: Context, session: str, run_id: str) -> Caps:
+    caps, variables = _own_caps(context), config_files.from_variables(context.environment)
     if caps.max_agents is None and caps.max_cost is None:
         return caps
     caps.remedies["prices"] = f'give it one under [prices."MODEL"] in {context.user_config}'

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 # From hooks/detach.sh, and from the mod.
 IN_BACKGROUND = ("follow", "catch-up")
-QUESTIONS = ("caps", "price", "resume")
+QUESTIONS = ("caps", "price", "resume", "uncapped")
 
 
 def in_background(context: Context, name: str, given: bytes, at: float) -> None:
@@ -38,6 +38,8 @@ def answer(context: Context, name: str, given: bytes) -> Any:
         return {"notice": notice_for(context, _read(given, Resume))}
     from flowtape.operations.native import caps
 
+    if name == "uncapped":
+        return caps.warning_without_mod(context)
     session, run_id = _read(given, str, "session"), _read(given, str, "run")
     if name == "price":
         requests = _read(given, list[caps.Request], "requests")

@@ -24,6 +24,8 @@ export function register(on, options) {
   })
 
   on('tool.call', { tool: 'Workflow' }, async ($, e, next) => {
+    // Without this, detach.sh warns that the user's caps are off.
+    await $.env.set('FLOWTAPE_MOD_SESSION', await $.session.id())
     const notice = e.resumeFromRunId && (await noticeOf($, e))
     if (notice) $.ui.log(notice)
     const variables = await takeOver($, 'follow', e.tool_use_id)
