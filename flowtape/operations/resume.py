@@ -166,10 +166,16 @@ def _launch(
         args=started.args if options.args is UNSET else launch.args,
         notices=[*launch.notices, *notices],
         trusts_recording=how.trust,
-        restarts=tuple(call.ref for call in discarded if call.tries and not call.is_origin),
+        restarts=tuple(call.ref for call in discarded if _was_left_open(call)),
         outside_script=outside and not how.trust,
         discards=tuple(sorted({each.delivery for each in answers if each})),
     )
+
+
+def _was_left_open(call: Call) -> bool:
+    """One that lost a race to a timer has no try in an attempt that only repeated the race."""
+    is_unawaited = call.cancelled and call.cancelled.reason == "unawaited"
+    return bool(call.tries or is_unawaited) and not call.is_origin
 
 
 def _check_unknown_events(run: Run, how: ResumeOptions) -> Notices:

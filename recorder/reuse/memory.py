@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef
+from flowtape._recorder.reuse.races import timers_that_beat
 from flowtape._recorder.reuse.rule import Memory, Name, NoResult, Record, Want, named
 from flowtape._recorder.reuse.writes import Write
 from flowtape._recorder.settings import DRY, EXEC
@@ -29,11 +30,17 @@ def remember(attempts: list[Attempt]) -> Memory:
     memory = Memory()
     # To a real attempt, a dry one never happened.
     counted = [*(each for each in earlier if current.dry or not each.dry), current]
+    last: Attempt | None = None
     for attempt in counted:
+        rerun = set(attempt.started.restarts)
         if attempt.started.discards:
-            _discard(memory, _origins(counted, set(attempt.started.discards)))
+            rerun |= (discarded := _origins(counted, set(attempt.started.discards)))
+            _discard(memory, discarded)
+        if rerun and last:
+            keys = {call.made.key for each in counted for call in each.calls if call.ref in rerun}
+            _forget_timers(memory, timers_that_beat(last, keys))
         if attempt is not current and _went_past_matching(attempt):
-            _add_attempt(memory, attempt)
+            _add_attempt(memory, last := attempt)
     return memory
 
 
@@ -66,6 +73,12 @@ def _discard(memory: Memory, origins: set[CallRef]) -> None:
             memory.named[name] = NoResult.FAILED
     memory.nameless = [record for record in memory.nameless if record.origin not in origins]
     memory.dropped = [record for record in memory.dropped if record.origin not in origins]
+
+
+def _forget_timers(memory: Memory, deliveries: set[int]) -> None:
+    for name, record in memory.named.items():
+        if isinstance(record, Record) and record.delivery in deliveries:
+            memory.named[name] = NoResult.UNFINISHED
 
 
 def _add_attempt(memory: Memory, attempt: Attempt) -> None:

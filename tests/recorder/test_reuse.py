@@ -191,6 +191,26 @@ def test_a_timeout_that_lost_its_race_does_not_beat_the_edited_call(cli, number)
     assert stage.latest.result != "late"
 
 
+@pytest.mark.parametrize("seconds", [4, 60], ids=["finished later", "never finished"])
+@pytest.mark.parametrize("rerun", ["1", "2"])
+def test_a_timeout_that_won_runs_again_with_rerun_of_what_it_beat(cli, seconds, rerun):
+    stage = Stage()
+    stage.seconds = {"First": 0.01, "Slow": seconds, "Linger": 2}.get
+    body = """
+        const both = async () => [await agent('First'), await agent('Slow')]
+        const won = await Promise.race([both(), sleep(3000, 'late')])
+        await agent('Linger')
+        return won"""
+    stage.run(cli.script(SLEEP + body))
+    assert stage.resume() == [] and stage.latest.result == "late"
+    assert "Linger" in stage.resume(rerun=["3"]) and stage.latest.result == "late"
+
+    stage.seconds = lambda prompt: 0.01
+    stage.resume(rerun=[rerun])
+    assert stage.latest.result != "late"
+    assert stage.resume() == [] and stage.latest.result != "late"
+
+
 def test_a_timeout_that_won_holds_until_its_call_is_edited(cli):
     stage = Stage()
     stage.seconds = lambda prompt: 60 if prompt == "Slow" else 0.01
