@@ -34,7 +34,7 @@ from flowtape._recorder.script.protocol import Input, Output, Result, input_for
 BATCH = 256
 REUSED_BATCH = 2048
 # No call starts while this much has been journalled since the oldest result that waits.
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 1 << 20
 
 
 class Scheduler:

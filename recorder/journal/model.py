@@ -222,7 +222,7 @@ class Call(Struct, gc=False):
     def weight(self) -> int:
         """How many small results its own counts as in a batch, which must fit in memory."""
         answer = (self.origin or self).answer
-        return 1 + bytes_on_disk(answer.value) // 2048 if isinstance(answer, ev.Answered) else 1
+        return 1 + bytes_on_disk(answer.value) // 512 if isinstance(answer, ev.Answered) else 1
 
     @property
     def error(self) -> ev.Failure | None:

@@ -15,7 +15,7 @@ from flowtape._recorder.system import die_with_parent
 
 OUT_OF_MEMORY = 86
 # About how long a line of a reply is, and how many wait in memory.
-LINE_BYTES = 1 << 20
+LINE_BYTES = 1 << 19
 HELD_LINES = 8
 
 _TEMPORARY = os.environ.get("TMPDIR") or "/tmp"

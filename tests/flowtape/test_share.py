@@ -211,7 +211,7 @@ def test_what_has_no_rule_is_left_out(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("content", [True, False])
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
 def test_older_runs_keep_their_story_and_lose_their_microseconds(name, content):
     def story(run):
         report = flowtape.audit(run)

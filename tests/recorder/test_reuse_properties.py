@@ -160,7 +160,7 @@ class Story:
         for name, call in calls.items():
             assert gave[name].prompt == call.made.prompt
             assert call.error or call.value == f"answer {gave[name].began}"
-            if call.origin and not call.made.prompt.startswith("think"):
+            if call.origin and not call.prompt.startswith("think"):
                 for writer in (gave[each] for each in before[name] if each in gave):
                     if writer.prompt.startswith("write"):
                         assert gave[name].began > writer.ended, f"call {name} got a stale result"

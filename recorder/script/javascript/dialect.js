@@ -120,6 +120,8 @@
     return command
   }
 
+  const labelOf = prompt => prompt.slice(0, 1000).trim().replace(/\s+/g, ' ').slice(0, 60)
+
   const NESTED = 'workflow() cannot be called from within a child workflow: nesting is limited to one level'
 
   // Returns the globals of one script: the main one, or a child with `inner` set.
@@ -137,9 +139,9 @@
         command.line = frame.line
         if (inner) Object.assign(command, { child: inner.child, phase: inner.phase })
         issue(command)
-        // Only a label is ever made of the prompt, so a waiting call need not keep the rest.
-        const start = command.label === undefined ? command.prompt.slice(0, 1000) : ''
-        calls.set(command.call, { resolve, reject, frame, label: command.label, start })
+        // Only a label is ever made of the prompt, so a long one is not kept while its call waits.
+        const label = command.label ?? (command.prompt.length > 1000 ? labelOf(command.prompt) : undefined)
+        calls.set(command.call, { resolve, reject, frame, label, prompt: label ?? command.prompt })
       })
     }
 
@@ -300,7 +302,7 @@
       if (throws) return void waiting.reject(hostError('Error', error, waiting.frame))
       waiting.resolve(value)
       if (error === undefined) return
-      const label = waiting.label ?? waiting.start.trim().replace(/\s+/g, ' ').slice(0, 60)
+      const label = waiting.label ?? labelOf(waiting.prompt)
       issue({ event: 'log', text: `[${label}] failed: ${error}` })
     },
 
