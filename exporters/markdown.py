@@ -85,7 +85,7 @@ class _Document:
         calls.sort(key=lambda call: -call.usage.priced_usd)
         columns = ["Call:", "Status", "Phase", "Label", "Model", "Time:", "Tokens:", "Cost:"]
         rows = (self._call(call, live) for call in calls)
-        yield from self._table("Calls, the dearest first", columns, rows, len(calls))
+        yield from self._table("Calls, the costliest first", columns, rows, len(calls))
         changed = changed_files(edits_of_run(run, attempt), attempt)
         files = [[self._cell(each.path), each.status] for each in changed]
         yield from self._table("Files", ["Path", "Status"], files)

@@ -399,6 +399,7 @@ def usage(
     until: str | datetime | None = None,
     here: bool = False,
     requests: bool = False,
+    tags: Tags | None = None,
 ) -> Usage:
     """Sum up tokens, cost and what reuse saved, over these runs or all stored ones.
 
@@ -408,7 +409,8 @@ def usage(
 
     end = None if until is None else parse_until(str(until))
     start = _time(since, UTC)
-    return Usage.of(sum_up(Context.current(), runs, by, start, end, here=here, requests=requests))
+    sums = sum_up(Context.current(), runs, by, start, end, here=here, requests=requests, tags=tags)
+    return Usage.of(sums)
 
 
 def markdown(run: Reference, *, attempt: int | None = None, all: bool = False) -> str:

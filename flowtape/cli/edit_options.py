@@ -15,6 +15,7 @@ from flowtape.cli.options import (
     trust_files_option,
 )
 from flowtape.cli.text import figures
+from flowtape.cli.text.next_step import command
 from flowtape.cli.text.terminal import indented, inline, say, show, show_json
 from flowtape.operations.apply import Action, EditConflict, apply
 
@@ -57,6 +58,16 @@ def apply_and_report(
             ("Put edits into", "undo") if action == "apply" else ("Took edits out of", "apply")
         )
         files = figures.count(len(applied.files), "file")
-        say(f"{done} {files} in {inline(applied.folder)}. `flowtape {opposite}` takes that back.")
+        back = inline(command(opposite, *_same_edits(run, calls, how)))
+        say(f"{done} {files} in {inline(applied.folder)}. `{back}` takes that back.")
     else:
         say(f"Nothing to {action} in {inline(applied.folder)}.")
+
+
+def _same_edits(run: str, calls: tuple[str, ...], how: dict[str, Any]) -> list[str]:
+    """Return the arguments that choose these edits again. With fewer, others would be written."""
+    flags = ["--attempt", str(how["attempt"])] if how["attempt"] else []
+    flags += ["--skip-unkept"] * how["skip_unkept"] + ["--trust"] * how["trust"]
+    if any(word.startswith("-") for word in (run, *calls)):
+        return [*flags, "--", run, *calls]
+    return [run, *calls, *flags]

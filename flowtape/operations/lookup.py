@@ -85,7 +85,7 @@ def claude_files(context: Context, path: Path) -> "Files | None":
 
 
 def journal_of(path: Path) -> Path:
-    if path.name == files.SUMMARY:
+    if path.name in (files.SUMMARY, files.PAGE):
         path = path.parent
     return path / files.JOURNAL if path.is_dir() else path
 

@@ -20,8 +20,6 @@ from flowtape._recorder.workspace.contents import RunContents
 from flowtape.operations import config, lookup
 from flowtape.operations.page import whole_page
 
-PAGE = "index.html"
-
 
 class Shared(Struct, frozen=True, kw_only=True):
     run_id: str
@@ -73,7 +71,7 @@ def share(
         run_id=recording.run.id,
         path=well_formed(str(folder)),
         journal=well_formed(str(folder / files.JOURNAL)),
-        page=well_formed(str(folder / PAGE)),
+        page=well_formed(str(folder / files.PAGE)),
         head=head,
         original_head=copy.mark.head,
         content=copy.mark.content,
@@ -89,7 +87,7 @@ def _write(context: Context, copy: Copy, draft: Path, transcripts: bool) -> str:
         RunContents(draft).put(content)
     # The page is made from what was written, so it can hold nothing else of the run.
     written = read(draft / files.JOURNAL)
-    files.replace(draft / PAGE, whole_page(context, written, transcripts=transcripts))
+    files.replace(draft / files.PAGE, whole_page(context, written, transcripts=transcripts))
     return written.head
 
 

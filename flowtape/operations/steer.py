@@ -1,5 +1,6 @@
 """Stops a live run or one of its calls, and gives a person's answer. Each waits for its effect."""
 
+import json
 import time
 from collections.abc import Callable
 from typing import Any
@@ -99,7 +100,10 @@ def typed_answer(run: Run, call: Call, text: str) -> Any:
     try:
         return _fitting(run, call, values.parse(text))
     except values.UnfitValue as error:
-        raise InputError(f"Call {call.number} has a schema, and the answer {error}.") from None
+        schema = json.dumps(run.schemas.get(call.made.options["schema"]), ensure_ascii=False)
+        raise InputError(
+            f"The answer {error}. Call {call.number} takes JSON that fits {schema}"
+        ) from None
 
 
 def _fitting(run: Run, call: Call, value: Any) -> Any:

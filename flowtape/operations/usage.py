@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from flowtape._exporters import usage
 from flowtape._exporters.usage import Item, Record, Report, Row
-from flowtape._recorder.account import project_path
+from flowtape._recorder.account import Tags, parse_tags, project_path
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError, JournalError
 from flowtape._recorder.journal.files import JOURNAL
@@ -74,6 +74,7 @@ def sum_up(
     *,
     here: bool = False,
     requests: bool = False,
+    tags: Tags | None = None,
 ) -> Sums:
     """Sum the named runs, or else all stored ones, from `since` and to just before `until`."""
     given = [by] if isinstance(by, str) else by
@@ -83,8 +84,14 @@ def sum_up(
     if since is not None and until is not None and until <= since:
         raise InputError("--until is not later than --since, so no time is left. Swap them.")
     columns = usage.columns_of(groupings := groupings or ["workflow"])
-    reader = _Reader(context, since, until, ["label"] if requests else columns)
-    items = list(reader.items(references, here))
+    wanted = parse_tags(tags)
+    needed = ["label"] if requests else [*columns, *(usage.TAG + key for key in wanted)]
+    reader = _Reader(context, since, until, needed)
+    items = [
+        item
+        for item in reader.items(references, here)
+        if all(item.tags.get(key, "") == value for key, value in wanted.items())
+    ]
     report = usage.sum_items(items, columns, reader.redact)
     if requests:
         fields, records = usage.requests(items, reader.redact)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 JOURNAL = "journal.jsonl"
 SUMMARY = "run.json"
+# Only in a shared copy.
+PAGE = "index.html"
 TRANSCRIPTS = "transcripts"
 # The list of the folder's files, and both sides of each change, by hash.
 CONTENTS = "files"

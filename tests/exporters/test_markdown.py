@@ -45,7 +45,13 @@ def test_text_from_scripts_and_models_stays_text_and_secrets_are_hidden(cli, flo
     assert {each.type for each in tokens if "EVIL" in each.content} == {"code_inline", "fence"}
     assert not [each for each in tokens if each.type.startswith(("html", "link", "image"))]
     headings = [tokens[at + 1].content for at, each in enumerate(tokens) if each.markup == "###"]
-    assert headings[::2] == ["Failed calls", "Result", "Phases", "Calls, the dearest first", "Log"]
+    assert headings[::2] == [
+        "Failed calls",
+        "Result",
+        "Phases",
+        "Calls, the costliest first",
+        "Log",
+    ]
     assert any(each.content == PLANTED[0] for each in tokens)
 
 

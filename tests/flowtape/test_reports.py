@@ -306,3 +306,14 @@ def test_a_journal_that_is_too_deep_too_long_or_no_file_is_refused(cli, monkeypa
     os.mkfifo(file)
     with pytest.raises(flowtape.JournalError, match="not a regular file"):
         flowtape.load(file)
+
+
+def test_undo_names_the_command_that_puts_back_just_those_edits(cli):
+    subprocess.run(["git", "init", "-q"], check=True)
+    script = cli.script("for (const name of 'ab') await agent(`touch ${name}; echo ok`)")
+    run = flowtape.run(script, backend="command", command="sh")
+    flowtape.undo(run, 2)
+    back = cli("undo", "last", 1, "--attempt", 1).stderr.split("`")[1]
+    assert back == "flowtape apply last 1 --attempt 1"
+    cli(*back.split()[1:])
+    assert [(cli.project / name).exists() for name in "ab"] == [True, False]

@@ -348,3 +348,8 @@ def test_the_name_in_gits_settings_is_taken_out(cli):
     run = cli.run("return 'Written by Trillian Astra'")
     copy = everything_in(flowtape.share(run["path"], cli.home / "copy").path)
     assert "Written by [user]" in copy and "Trillian" not in copy
+
+
+def test_the_page_of_a_copy_stands_for_the_copy(cli):
+    run = flowtape.run(cli.script("return agent('hi')"), backend="dry")
+    assert run.run_id in cli("show", flowtape.share(run, "copy").page).stdout

@@ -53,3 +53,16 @@ def test_an_imported_run_is_the_users_only_if_it_is_in_their_own_folder(cli, mon
     shutil.copytree(RECORDING, cli.home / ".claude")
     flowtape.import_runs()
     assert [(each.user, each.project) for each in flowtape.list_runs()] == [("ada", foreign.cwd)]
+
+
+def test_usage_keeps_to_the_attempts_with_a_tag(cli, api):
+    run = flowtape.run(cli.script("return agent(args)"), "a", tags="team=x")
+    flowtape.resume(run, args="b", tags="team=y")
+    flowtape.run("flow.js", "c")
+    totals = [flowtape.usage(tags=tag).total for tag in ("team=x", "team=y", "team=")]
+    assert [each["runs"] for each in totals] == [1, 1, 1]
+    assert sum(each["input_tokens"] for each in totals) == flowtape.usage().total["input_tokens"]
+    rows = cli("usage", "--tag", "team=y", "--requests", "--json").json["rows"]
+    assert [(row["run_id"], row["attempt"]) for row in rows] == [(run.run_id, 2)]
+    remarks = cli("usage", "--by", "tag:team,tag:teem").stderr
+    assert "has the tag teem." in remarks and "has the tag team." not in remarks

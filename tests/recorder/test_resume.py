@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+import flowtape
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.rewrite import replace_journal
@@ -167,3 +168,15 @@ def test_a_copy_from_outside_stays_data_although_it_is_in_the_store(cli):
     for options in (command, ()):
         assert cli("resume", first["run_id"], "--json", *options).json["result"] == "One"
     assert not (cli.project / "ran").exists()
+
+
+def test_a_plan_says_what_its_live_calls_cost_last_time(cli, api):
+    body = "return parallel(args.map((prompt, n) => () => agent(prompt, {label: `c${n}`})))"
+    run = flowtape.run(cli.script(body), ["one", "two", "three"])
+    rows = [row for row in flowtape.usage(run, requests=True).rows if row["call"] < 3]
+    tokens = sum(row["input_tokens"] + row["output_tokens"] for row in rows)
+    # These results are now reused ones, which cost nothing in the latest attempt.
+    flowtape.resume(run)
+    edited = '["one, edited", "two", "three", "new"]'
+    plan = cli("resume", "last", "--plan", "--rerun", 2, "--args", edited).stdout
+    assert f"Last time, 2 of the 3 live calls used {tokens:,} tokens" in plan

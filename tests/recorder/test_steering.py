@@ -332,8 +332,8 @@ class TestAskingAPerson:
             "call 2 asks: Ship v1?" in shown and f"next: flowtape answer {paused} 2 JSON" in shown
         )
         assert flowtape.resume(paused).status == "paused"
-        for unfit in ("yes", '{"ok": 1}'):
-            cli("answer", paused, 2, unfit, exit=2)
+        assert 'takes JSON that fits {"' in cli("answer", paused, 2, "yes", exit=2).stderr
+        cli("answer", paused, 2, '{"ok": 1}', exit=2)
         assert "does not ask a person" in cli("answer", paused, 1, "x", exit=2).stderr
         cli("answer", paused, 2, "@" + str(cli.write("../yes.json", '\ufeff{"ok": true}\r\n')))
         assert "already answered by" in cli("answer", paused, 2, '{"ok": false}', exit=2).stderr

@@ -76,4 +76,4 @@ def command(
     if options["as_json"]:
         show_json(plan_of(planned))
     else:
-        show(plan_text(plan_of(planned), planned.run.latest))
+        show(plan_text(plan_of(planned), planned.run))

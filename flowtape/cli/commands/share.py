@@ -42,7 +42,8 @@ def command(
     """Write a redacted copy of a run, as a journal and a page, and say what it removed.
 
     The copy lacks home paths, user names, email addresses and the secrets that flowtape can tell.
-    show, view, usage and audit open it. It cannot be resumed.
+    Its index.html opens in a browser, and show, view, usage and audit take its folder. It cannot
+    be resumed.
 
     \b
       flowtape share last -o for-ann

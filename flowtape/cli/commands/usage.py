@@ -28,6 +28,9 @@ from flowtape.operations.usage import Usage, parse_until, sum_up
 )
 @click.option("--until", metavar="WHEN", help="Only what was spent before this date, time or age.")
 @click.option("--here", is_flag=True, help="Only this project's runs.")
+@click.option(
+    "--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Only attempts with all these tags."
+)
 @click.option("--requests", is_flag=True, help="List each request, and sum nothing.")
 @click.option("--csv", "in_csv", is_flag=True, help="Print CSV.")
 @json_option
@@ -39,6 +42,7 @@ def command(
     since: str | None,
     until: str | None,
     here: bool,
+    tags: tuple[str, ...],
     requests: bool,
     in_csv: bool,
     as_json: bool,
@@ -52,6 +56,7 @@ def command(
     \b
       flowtape usage --since 7d
       flowtape usage last --by phase
+      flowtape usage --tag team=search --by run,label    # the costliest calls first
       flowtape usage ~/.claude/projects --by day
       flowtape usage --by tag:team --by model --since 2026-11-01 --until 2026-12-01
       flowtape usage --requests --csv > requests.csv
@@ -60,7 +65,7 @@ def command(
         raise InputError("Give --csv or --json, not both.")
     start = None if since is None else parse_since(since, UTC)
     end = None if until is None else parse_until(until)
-    sums = sum_up(context, runs, by, start, end, here=here, requests=requests)
+    sums = sum_up(context, runs, by, start, end, here=here, requests=requests, tags=tags)
     if as_json:
         show_json(Usage.of(sums))
     elif in_csv:

@@ -15,7 +15,8 @@ _OUTCOMES = {
 def steered_text(steered: Steered) -> str:
     lines = [f"{steered.status}: {one_line(steered.run_id)}"]
     if steered.call:
-        otherwise = "keeps its answer" if steered.action == "answer" else f"is {steered.state}"
+        is_answer = steered.action == "answer"
+        otherwise = "gets your answer when you resume" if is_answer else f"is {steered.state}"
         outcome = _OUTCOMES.get((steered.action, steered.state or ""), otherwise)
         lines.append(f"  call {steered.call} {outcome}")
     if steered.questions:

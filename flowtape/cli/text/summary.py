@@ -123,7 +123,8 @@ def _question(run: Run, call: Call) -> str:
     if call.order:
         return f"call {call.number} keeps the answer of {one_line(call.order.by)} for a resume"
     schema = run.schemas.get(call.made.options.get("schema", ""))
-    form = f" As JSON: {one_line(json.dumps(schema, ensure_ascii=False), 400)}" if schema else ""
+    form = one_line(json.dumps(schema, ensure_ascii=False), 400)
+    form = f" (answer with JSON that fits {form})" if schema else ""
     return f"call {call.number} asks: {one_line(call.prompt, 400)}{form}"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from flowtape._exporters.usage import Report, Row
+from flowtape._exporters.usage import TAG, Report, Row
 from flowtape._recorder.journal.model import Tally
 from flowtape._recorder.project import CONFIG_FILE
 from flowtape.cli.text import figures
@@ -48,6 +48,10 @@ def remarks(sums: Sums) -> Iterator[str]:
     summed = sums.report
     if not sums.records:
         yield "No usage was recorded."
+    for column in summed.columns if summed.rows else ():
+        if column.startswith(TAG) and not any(row.names[column] for row in summed.rows):
+            key = column.removeprefix(TAG)
+            yield f"None of these runs has the tag {key}. `flowtape run --tag {key}=VALUE` sets it."
     if not summed.total.spent.complete:
         yield "Some calls did not report all their tokens, so figures with ≥ are lower bounds."
     if summed.unpriced:

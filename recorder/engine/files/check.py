@@ -109,9 +109,7 @@ class FileCheck:
         )
         verb = "puts back" if cause == "restored" else "takes out"
         if self._launch.plan:
-            return self._note(
-                cause, f"The resume {verb} {whose} in: {', '.join(sorted(versions))}."
-            )
+            return self._note(cause, f"In {', '.join(sorted(versions))}, a resume {verb} {whose}.")
         changes = {path: (self._run.files.version(path), new) for path, new in versions.items()}
         try:
             await shared.write(edits.writes_for(shared.contents, changes), cause)
@@ -121,7 +119,7 @@ class FileCheck:
                 f"{listed(conflict.paths)} changed just now, or cannot be written, so {whose} were"
                 " left as they are. Resume to look at the files again.",
             ) from None
-        return self._note(cause, f"The resume {verb} {whose} in {listed(sorted(versions), 10)}.")
+        return self._note(cause, f"In {listed(sorted(versions), 10)}, the resume {verb} {whose}.")
 
     async def _restore_worktree(self, result: Call) -> None:
         """Make a kept worktree again if it is lost, unless its edits have been merged."""
