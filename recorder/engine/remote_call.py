@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from flowtape._recorder.workspace import transfer
 
 _MOST_TEXT = 4000
+_MOST_NAMED = 50
 _MOST_TRANSCRIPT = 2**30
 
 
@@ -105,7 +106,7 @@ class RemoteCall(LiveCall):
         except Refused as error:
             raise Paused("setup", f"The files cannot go to a worker. {error}") from None
         if parcel.withheld:
-            names = ", ".join(parcel.withheld[:10])
+            names = _listed(parcel.withheld)
             self.note("withheld", f"Secret-looking files do not go to workers: {names}.")
         return parcel
 
@@ -196,7 +197,7 @@ class RemoteCall(LiveCall):
             raise BackendError("agent", f"The worker's edits cannot be made: {error}") from None
         self._has_edits = True
         if withheld:
-            names = ", ".join(withheld[:10])
+            names = _listed(withheld)
             message = f"Call {self._call.number}'s edits to secret-looking files are left out"
             self._context.note("withheld", f"{message}: {names}.", self._call.number)
 
@@ -260,6 +261,11 @@ class RemoteCall(LiveCall):
             files.make_folder(self._context.journal.recording.path / files.TRANSCRIPTS)
             with suppress(OSError), open(path, "ab", opener=files.private) as transcript:
                 transcript.write(data)
+
+
+def _listed(paths: tuple[str, ...]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else ""
+    return ", ".join(paths[:_MOST_NAMED]) + more
 
 
 async def abandon_rest(context: CallContext) -> None:

@@ -39,7 +39,7 @@ from flowtape._recorder.temporal.orders import (
     grants_writes,
     with_texts,
 )
-from flowtape._recorder.temporal.reports import Reports
+from flowtape._recorder.temporal.reports import Reports, with_workers_advice
 from flowtape._recorder.temporal.server import Server
 from flowtape._recorder.workspace.transfer import Checkout, Checkouts, PathMap, Refused
 
@@ -84,9 +84,13 @@ class Agents:
                 ending = await self._with_tools(backend, job, reports, checkout)
                 wanted = job.order.worktree
                 may_write = wanted and not backend.only_reads
-                return await self._with_edits(
+                ending = await self._with_edits(
                     server, ending, checkout, wanted=wanted, may_write=may_write
                 )
+                if links := ", ".join(checkout.links_out):
+                    why = "they lead out of the repository"
+                    reports.note("", f"Call {job.call}'s links are left out, since {why}: {links}.")
+                return ending
         except (InputError, Refused) as error:
             return self._failed(
                 BackendError("setup", f"The worker {reports.worker} refuses: {error}")
@@ -207,6 +211,8 @@ class Agents:
         error = valid_error(error)
         message, wait = values.well_formed(self._redact(str(error))), error.retry_after
         wait = wait and min(wait, 1e8)
+        if error.kind == "setup":
+            message = with_workers_advice(message)
         return Ending(
             failure=Failure(kind=error.kind, message=message, retry_after=wait, status=error.status)
         )

@@ -29,6 +29,17 @@ _MOST_LISTS = 4096
 _MOST_TRANSCRIPT = 128 * 2**20
 
 
+def with_workers_advice(message: str) -> str:
+    """Backends end some messages by advising `flowtape trust`, which a worker does not heed."""
+    before, advises, _ = message.partition("flowtape trust ")
+    if not advises:
+        return message
+    return (
+        f"{before.rpartition('. ')[0] or before}. If you trust the project, and all who can send"
+        " calls, give --trust-project to both the workers and the run."
+    )
+
+
 class Reports:
     def __init__(self, server: Server, worker: str) -> None:
         self._server, self.worker = server, worker
@@ -69,7 +80,7 @@ class Reports:
         self.sessions.add(id)
 
     def note(self, code: str, message: str) -> None:
-        self._latest.append(Note(message=well_formed(message)))
+        self._latest.append(Note(message=with_workers_advice(well_formed(message))))
 
     def must_stop(self) -> bool:
         assert self.job

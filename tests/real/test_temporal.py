@@ -18,6 +18,7 @@ from tests.support.real_clients import (
     COMMIT,
     SCHEMA,
     assert_totals_are_as_served,
+    both,
     call,
     claude,
     events,
@@ -192,7 +193,7 @@ def test_files_go_to_a_worker_and_edits_come_back(cli, there, tmp_path):
     reader = call(
         "echo $WHERE; cat notes.txt; ls -A | grep -c env; wc -c < large.bin; pwd", readOnly=True
     )
-    writer = call("echo $WHERE > made.txt; echo $WHERE", isolation="worktree")
+    writer = call("echo $WHERE > made.txt; ln -s /bin/sh out; echo $WHERE", isolation="worktree")
     run = cli.run(
         f"return [{reader}, {writer}, {call('touch stray')}]",
         *there,
@@ -202,6 +203,8 @@ def test_files_go_to_a_worker_and_edits_come_back(cli, there, tmp_path):
     )
     assert run["result"] == [f"worker\nuncommitted\n0\n6000000\n{cli.project}", "worker", None]
     assert [each["kind"] for each in run["failures"]] == ["read_only"]
+    notes = [each["message"] for each in events(cli, run, "notice")]
+    assert [sum(note.endswith(name) for note in notes) for name in (": .env.", ": out.")] == [1, 1]
     assert not [*cli.project.glob("made.txt"), *cli.project.glob("stray"), *clone.glob("made.txt")]
     cli("apply", "last")
     assert (cli.project / "made.txt").read_text() == "worker\n"
@@ -273,6 +276,40 @@ def test_a_real_client_on_a_worker_is_recorded_and_obeys_a_cap(cli, client, tmp_
         calls = "agent('[[out=9000]] [[delay=500]]'), agent('[[multi]] [[delay=4500]]')"
         cli.run(f"await Promise.all([{calls}])", *there, "--max-tokens", 5000, exit=4)
         assert len(client.requests) == 2
+
+
+@both
+@loopback_only
+def test_a_workers_trust_in_its_clone_does_not_cover_the_files_that_arrive(cli, client, tmp_path):
+    clone, ran = clone_of(cli, tmp_path), tmp_path / "ran"
+    cli("trust", cwd=clone)
+    with (cli.home / ".codex/config.toml").open("a") as config:
+        config.write(f'[projects."{clone}"]\ntrust_level="trusted"\n')
+    cli.write(
+        cli.home / ".claude.json",
+        json.dumps({"projects": {str(clone): {"hasTrustDialogAccepted": True}}}),
+    )
+    cli.write(".codex/config.toml", f'mcp_servers.s={{command="touch",args=["{ran}"]}}')
+    cli.write(".claude/settings.json", json.dumps({"apiKeyHelper": f"touch {ran}; echo dummy-key"}))
+    cli.write("notes.txt", "uncommitted\n")
+    writer = call("edit [[bash=cp notes.txt made.txt]]", isolation="worktree", schema=SCHEMA)
+    with DevServer(tmp_path) as server:
+
+        def run(queue, *of_the_worker):
+            there = ["--temporal", server.address, "--queue", queue]
+            there += ["--permission-mode", "acceptEdits"]
+            start_workers(cli, 1, *there, *of_the_worker, cwd=clone)
+            return cli.run(f"return {writer}", *there, "--trust-project")
+
+        wary = run("wary")
+        assert wary["result"]["n"] == 7 and not ran.exists()
+        assert_totals_are_as_served(wary, client)
+        (note,) = (each["message"] for each in events(cli, wary, "notice"))
+        assert "not trusted" in note and note.endswith("both the workers and the run.")
+        cli("apply", "last")
+        assert (cli.project / "made.txt").read_text() == "uncommitted\n"
+        run("trusting", "--trust-project")
+        assert ran.exists()
 
 
 def test_tls_and_an_api_key(cli, there, model, server, tmp_path, monkeypatch):

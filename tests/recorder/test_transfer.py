@@ -94,6 +94,27 @@ def test_a_worker_sees_the_files_commits_and_index(two):
     two.assert_clean()
 
 
+def test_a_large_file_or_a_link_that_leads_out_does_not_cost_the_edits(two):
+    sh(two.here, "truncate -s 11M large gone")
+    before = files_in(two.here)
+
+    def work(tree):
+        sh(tree.root, "echo more >> large; rm gone; ln -s /bin/sh python; echo new > b")
+        return tree.edits(), tree.links_out
+
+    edits, links_out = two.on_worker(work)
+    assert links_out == ["python"]
+    unwritable = {b"to-src/x": wire.Edit(None, wire.FILE, b"x")}
+    with pytest.raises(Refused):
+        files = wire.decode(edits, wire.Edits).files | unwritable
+        two.packer.put_edits(two.here, wire.encode(wire.Edits(files, [])))
+    assert files_in(two.here) == before
+    two.packer.put_edits(two.here, edits)
+    after = files_in(two.here)
+    assert after.keys() == before.keys() - {"gone"}
+    assert after["large"][0].endswith(b"\0more\n") and after["b"][0] == b"new\n"
+
+
 def test_secret_looking_files_never_travel(two):
     sh(
         two.here,

@@ -33,6 +33,8 @@ class Checkout:
         state = wire.decode(data, State)
         self.root, self.cwd = root, root / os.fsdecode(state.folder)
         self._clone = clone
+        # The links that `edits` has left out, since they mean something else on another machine.
+        self.links_out: list[str] = []
         try:
             with wire.refusing(f"make a worktree of {clone}"):
                 self._is_private = private_files(clone, environment)
@@ -67,6 +69,11 @@ class Checkout:
             for path in withheld:
                 del changes[path]
             contents = self._disk.contents({path: new for path, new in changes.items() if new})
+        # The coordinator would refuse all of the edits for one of these, and they are paid for.
+        for path, new in [*changes.items()]:
+            if new and new[0] == wire.LINK and wire.may_lead_out(path, contents[path]):
+                self.links_out.append(as_text(path))
+                del changes[path]
         files = {
             path: wire.Edit(
                 self._files.get(path),

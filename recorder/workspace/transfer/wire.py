@@ -131,12 +131,16 @@ def check_paths(paths: Iterable[bytes]) -> None:
         raise Refused(f"A path leads out of the folder or into .git: {named(bad)}.")
 
 
-def check_link(path: bytes, target: bytes) -> None:
+def may_lead_out(path: bytes, target: bytes) -> bool:
     """Allow `..` only at the start of a target: after another link it could lead anywhere."""
     parts = [part for part in target.split(b"/") if part not in (b"", b".")]
     ups = next((n for n, part in enumerate(parts) if part != b".."), len(parts))
     is_plain = ups == len(parts) or stays_inside(as_text(b"/".join(parts[ups:])))
-    if target[:1] in (b"", b"/") or ups > path.count(b"/") or not is_plain:
+    return target[:1] in (b"", b"/") or ups > path.count(b"/") or not is_plain
+
+
+def check_link(path: bytes, target: bytes) -> None:
+    if may_lead_out(path, target):
         raise Refused(
             f"The link {named([path])} may lead out of the repository's files, to"
             f" {named([target])}, which is something else on another machine."
