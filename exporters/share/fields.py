@@ -98,7 +98,7 @@ _NAMED: dict[type, dict[Rule, str]] = {
         "transcript": "transcript",
     },
     ev.RequestMade: {
-        "structure": "call usage stop error streamed aggregated",
+        "structure": "call attempt usage stop error streamed aggregated",
         "time": "started",
         "name": "provider model response_model service_tier speed region",
         "content": "server",

@@ -25,9 +25,11 @@ _UNFIT = (msgspec.MsgspecError, TypeError, ValueError, OverflowError)
 def valid_report(event: Report, call: int) -> Report:
     """Return a request or a tool call as the journal's reader would, as one of this call's."""
     event = replace(event, call=call)
-    if isinstance(event, ev.RequestMade) and not _is_amount(event.usage.cost_usd):
-        # A negative cost would hide others from a cap.
-        event.usage = replace(event.usage, cost_usd=None)
+    if isinstance(event, ev.RequestMade):
+        event.attempt = None
+        if not _is_amount(event.usage.cost_usd):
+            # A negative cost would hide others from a cap.
+            event.usage = replace(event.usage, cost_usd=None)
     try:
         return _read_back(event, type(event))
     except _UNFIT:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from flowtape._recorder import values
 from flowtape._recorder.backends.contract import PAUSING, BackendError, Task
+from flowtape._recorder.backends.validation import valid_report
 from flowtape._recorder.clock import now
 from flowtape._recorder.engine.call_context import CallContext
 from flowtape._recorder.engine.errors import Paused
@@ -229,13 +230,13 @@ class RemoteCall(LiveCall):
             if self._current.requests:
                 self._current.requests -= 1
             else:
-                self.record(self._on_our_clock(report))
+                self.record(_on_our_clock(report, self._current))
         elif isinstance(report, Written):
             self._write_transcript(report.data)
         elif self._files and isinstance(report, ev.FilesRead):
             self.read(replace(self._paths(root).access(report.access), edited=()))
         elif self._files and isinstance(report, ev.ToolUsed):
-            tool = self._paths(root).tool(self._on_our_clock(report))
+            tool = self._paths(root).tool(_on_our_clock(report, self._current))
             if not self._call.worktree:
                 # Whatever it did there, it changed nothing here.
                 access = tool.access and replace(tool.access, edited=())
@@ -249,11 +250,6 @@ class RemoteCall(LiveCall):
         is_repair = bool(self._files and self._task_now and self._task_now.rejections)
         return is_repair or not (self._context.halted or self.must_stop())
 
-    def _on_our_clock(self, event: Any) -> Any:
-        at = min(max(event.at, self._current.began_at), now())
-        started = max(at - max(event.at - event.started, 0), self._current.began_at)
-        return replace(event, started=min(started, at), at=at)
-
     def _write_transcript(self, data: bytes) -> None:
         self._transcript_size += len(data)
         path = self._task_now and self._task_now.transcript
@@ -263,6 +259,12 @@ class RemoteCall(LiveCall):
                 transcript.write(data)
 
 
+def _on_our_clock(event: Any, left: Left) -> Any:
+    at = min(max(event.at, left.began_at), now())
+    started = max(at - max(event.at - event.started, 0), left.began_at)
+    return replace(event, started=min(started, at), at=at)
+
+
 def _listed(paths: tuple[str, ...]) -> str:
     more = f" and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else ""
     return ", ".join(paths[:_MOST_NAMED]) + more
@@ -270,15 +272,27 @@ def _listed(paths: tuple[str, ...]) -> str:
 
 async def abandon_rest(context: CallContext) -> None:
     """The script has ended, so no call will want what earlier attempts left with workers."""
-    with suppress(ServerError, TimeoutError):
-        async with asyncio.timeout(10):
-            for earlier in context.in_flight.take_rest():
-                await _abandon(context, earlier)
+    abandoning = [_abandon(context, earlier) for earlier in context.in_flight.take_rest()]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(20):
+            for error in await asyncio.gather(*abandoning, return_exceptions=True):
+                if error and not isinstance(error, ServerError):
+                    raise error
 
 
 async def _abandon(context: CallContext, earlier: Call) -> None:
+    """Cancel a try, and journal the requests that it has made since its attempt ended."""
     assert context.router.workers
-    if await remote_try.abandon(context.router.workers.server, left_by(earlier)[-1].activity):
+    left = left_by(earlier)[-1]
+    was_going, reports = await remote_try.abandon(context.router.workers.server, left.activity)
+    payer = earlier
+    while payer.continued and payer.tries[-1].started.activity != left.activity:
+        payer = payer.continued
+    requests = [each for each in reports if isinstance(each, ev.RequestMade)]
+    for request in requests[left.requests :]:
+        request = valid_report(_on_our_clock(request, left), payer.number)
+        context.record(context.priced(replace(request, attempt=payer.attempt)))
+    if was_going:
         context.note(
             "abandoned",
             f"Call {earlier.number} of attempt {earlier.attempt} was still with a worker and is"

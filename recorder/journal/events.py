@@ -449,6 +449,8 @@ class RequestMade(Tagged, tag="request", kw_only=True):
     """A model request of the call's current try ended, well or not."""
 
     call: int
+    # The attempt that `call` is of, if that left it with a worker and this one has no use for it.
+    attempt: int | None = None
     provider: str
     model: str
     # Only where it differs from `model`.

@@ -148,7 +148,8 @@ def _try(run: Run, event: ev.TryStarted) -> None:
 
 
 def _request(run: Run, event: ev.RequestMade) -> None:
-    _call(run.latest, event.call).tries[-1].requests.append(event)
+    _require(event.attempt is None or event.attempt > 0)
+    _call(run.attempts[(event.attempt or 0) - 1], event.call).tries[-1].requests.append(event)
     run.latest.spent.add(event.usage)
 
 

@@ -18,6 +18,7 @@ from flowtape._recorder.temporal.messages import (
     Progress,
     Report,
     Unreadable,
+    Written,
     cap_flag,
     decode,
     encode,
@@ -34,6 +35,7 @@ _CLAIM_SECONDS = 2.0
 _MOST_DISPATCHES = 20
 # How long a cancel waits for the worker to end its agent, and to say what that spent.
 _CANCEL_SECONDS = 10.0
+_ABANDON_SECONDS = 5.0
 
 
 class Follower(Protocol):
@@ -61,25 +63,39 @@ class NoWorker(Withdrawn):
 
 async def can_attach(server: Server, activity: str) -> bool:
     """Return whether an earlier attempt's try is still going, or has its result waiting."""
+    return (await _last_dispatch(server, activity))[1].state in ("queued", "running", "completed")
+
+
+async def abandon(server: Server, activity: str) -> tuple[bool, list[Report]]:
+    """Cancel an earlier attempt's try. Return whether it was still going, and its reports."""
+    id, seen = await _last_dispatch(server, activity)
+    if was_going := seen.state in ("queued", "running"):
+        with suppress(Missing):
+            await server.cancel(id)
+    reports: list[Report] = []
+    with suppress(Missing, Unreadable):
+        if was_going or seen.state == "cancelling":
+            try:
+                seen = await asyncio.wait_for(server.ending(id), _ABANDON_SECONDS)
+            except TimeoutError:
+                # Its worker may be dead, and then the last heartbeat is all there is.
+                seen = await server.look(id)
+        if seen.said:
+            progress = decode(seen.said, Progress)
+            for parcel in progress.earlier:
+                listed = decode(await parcels.receive(server, parcel), tuple[Report, ...])
+                reports += (each for each in listed if not isinstance(each, Written))
+            reports += progress.latest
+    return was_going, reports
+
+
+async def _last_dispatch(server: Server, activity: str) -> tuple[str, Seen]:
     with suppress(Missing):
         for number in range(_MOST_DISPATCHES):
-            seen = await server.look(_dispatch(activity, number))
+            seen = await server.look(id := _dispatch(activity, number))
             if seen.state != "ended" or seen.said:
-                return seen.state in ("queued", "running", "completed")
-    return False
-
-
-async def abandon(server: Server, activity: str) -> bool:
-    """Cancel an earlier attempt's try. Return whether it was still going."""
-    with suppress(Missing):
-        for number in range(_MOST_DISPATCHES):
-            if (await server.look(id := _dispatch(activity, number))).state in (
-                "queued",
-                "running",
-            ):
-                await server.cancel(id)
-                return True
-    return False
+                return id, seen
+    return activity, Seen("ended")
 
 
 class RemoteTry:

@@ -248,6 +248,27 @@ def test_a_resume_re_attaches_to_agents_with_files_and_to_repairs(cli, there, tm
     assert (cli.project / "made.txt").read_text() == "edit\n"
 
 
+def test_a_resume_journals_the_usage_of_calls_that_it_has_no_use_for(cli, there, model):
+    (worker,) = api_workers(cli, there, model, 1, slots=3)
+    calls = "'same [[delay=1500]]', 'dropped [[delay=1500]]', 'going [[hang]]'"
+    script = cli.script(f"await Promise.all([{calls}].map(each => agent(each)))")
+    with cli.start("run", script, *there, "--model", MODEL) as coordinator:
+        eventually(lambda: len(model.requests) == 3)
+        coordinator.kill()
+    assert [next_event(worker)["event"] for _ in range(5)][3:] == ["answered"] * 2
+    # The first has its key still, and other settings. Nothing asks for the others.
+    cli.script("return await agent('same [[delay=1500]]')")
+    for _ in range(2):
+        run = json.loads(
+            Path(flowtape.resume("last", max_output_tokens=999).path, "run.json").read_text()
+        )
+        assert_totals_are_as_served(run, model)
+    assert asked(model) == {"same": 2, "dropped": 1, "going": 1}
+    assert next(e for _ in range(3) if (e := next_event(worker))["event"] == "cancelled")
+    cli("replay", "last")
+    cli("audit", "last")
+
+
 @claude
 @loopback_only
 def test_a_real_client_on_a_worker_is_recorded_and_obeys_a_cap(cli, client, tmp_path):
@@ -379,7 +400,7 @@ def test_each_side_reads_the_other_as_a_stranger(cli, there, model, server, tmp_
         }
         latest = [
             {"event": "tool", "call": 9, "id": "t", "name": "Edit", "state": "done", "writes": True, "access": access, "started": 0, "at": 2**53},
-            {"event": "request", "call": 9, "provider": "p", "model": "m", "usage": {"cost_usd": -5}, "started": 0, "at": 0},
+            {"event": "request", "call": 9, "attempt": 7, "provider": "p", "model": "m", "usage": {"cost_usd": -5}, "started": 0, "at": 0},
         ]  # fmt: skip
         ending = await parcels.send(temporal, encode({"answer": "done"}))
         await temporal.complete(

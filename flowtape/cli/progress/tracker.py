@@ -68,6 +68,8 @@ class CallTracker:
         moved: dict[int, None] = {}
         self._states += bytes(len(calls) + 1 - len(self._states))
         for event in events:
+            if type(event) is ev.RequestMade and event.attempt:
+                continue
             if isinstance(event, _OF_A_CALL):
                 self._event_counts[event.call] += 1
             if isinstance(event, _MOVES):
