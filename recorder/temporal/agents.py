@@ -92,7 +92,7 @@ class Agents:
                     reports.note("", f"Call {job.call}'s links are left out, since {why}: {links}.")
                 return ending
         except (InputError, Refused) as error:
-            return self._failed(
+            return self.failed(
                 BackendError("setup", f"The worker {reports.worker} refuses: {error}")
             )
 
@@ -159,11 +159,14 @@ class Agents:
                 return await self._ask(backend, task, job, reports)
             finally:
                 reports.read_transcript()
-                await backend.close()
                 # The next try may go to another worker, so no conversation is kept.
-                for session in reports.sessions if backend.remove_session else ():
-                    with suppress(OSError):
-                        await asyncio.to_thread(backend.remove_session, session)  # type: ignore[arg-type]
+                if remove := backend.remove_session:
+                    for session in reports.sessions:
+                        with suppress(OSError):
+                            remove(session)
+                # After that, since it waits for removals that a backend only began.
+                with suppress(OSError):
+                    await backend.close()
 
     async def _ask(self, backend: Backend, task: Task, job: Job, reports: Reports) -> Ending:
         try:
@@ -173,12 +176,12 @@ class Agents:
         except asyncio.CancelledError:
             return Ending()
         except BackendError as error:
-            return self._failed(error)
+            return self.failed(error)
         except values.UnfitValue as error:
-            return self._failed(BackendError("output_limit", f"The answer {error}."))
+            return self.failed(BackendError("output_limit", f"The answer {error}."))
         except Exception as error:
             # No order may end the worker, or leave its coordinator waiting.
-            return self._failed(BackendError("agent", f"{type(error).__name__}: {error}"))
+            return self.failed(BackendError("agent", f"{type(error).__name__}: {error}"))
 
     async def _with_edits(
         self, server: Server, ending: Ending, checkout: Checkout, *, wanted: bool, may_write: bool
@@ -189,7 +192,7 @@ class Agents:
                 ending = replace(ending, edits=await parcels.send(server, edits))
             changed = [] if may_write else await asyncio.to_thread(checkout.changed)
         except (Refused, parcels.TooLarge) as error:
-            return self._failed(BackendError("agent", f"Its edits cannot come back: {error}"))
+            return self.failed(BackendError("agent", f"Its edits cannot come back: {error}"))
         if changed and ending.answer is not UNSET:
             message = (
                 f"The call could only read on a worker, and changed {', '.join(changed[:5])} there."
@@ -207,7 +210,7 @@ class Agents:
                 self._files = job.files, await parcels.receive(server, job.files)
             return self._files[1]
 
-    def _failed(self, error: BackendError) -> Ending:
+    def failed(self, error: BackendError) -> Ending:
         error = valid_error(error)
         message, wait = values.well_formed(self._redact(str(error))), error.retry_after
         wait = wait and min(wait, 1e8)

@@ -15,6 +15,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from flowtape._recorder.backends.contract import BackendError
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.temporal import parcels
@@ -155,6 +156,12 @@ class Worker:
         except OSError as error:
             message = well_formed(f"The worker {self._name} cannot prepare the call: {error}.")
             return Ending(failure=Failure(kind="setup", message=message))
+        except ServerError:
+            raise
+        except Exception as error:
+            # Silence would pass for a dead worker, and the call would be paid for again and again.
+            message = f"The worker {self._name} failed: {type(error).__name__}: {error}"
+            return self._agents.failed(BackendError("agent", message))
 
     async def _hand_in(
         self, dispatch: Dispatch, reports: Reports, work: asyncio.Task[Ending], is_cancelled: bool

@@ -312,7 +312,8 @@ def test_a_workers_trust_in_its_clone_does_not_cover_the_files_that_arrive(cli, 
     )
     cli.write(".codex/config.toml", f'mcp_servers.s={{command="touch",args=["{ran}"]}}')
     cli.write(".claude/settings.json", json.dumps({"apiKeyHelper": f"touch {ran}; echo dummy-key"}))
-    cli.write("notes.txt", "uncommitted\n")
+    cli.write("notes.txt", "unpushed\n")
+    subprocess.run(f"git add . && {COMMIT}", shell=True, check=True, cwd=cli.project)
     writer = call("edit [[bash=cp notes.txt made.txt]]", isolation="worktree", schema=SCHEMA)
     with DevServer(tmp_path) as server:
 
@@ -327,8 +328,9 @@ def test_a_workers_trust_in_its_clone_does_not_cover_the_files_that_arrive(cli, 
         assert_totals_are_as_served(wary, client)
         (note,) = (each["message"] for each in events(cli, wary, "notice"))
         assert "not trusted" in note and note.endswith("both the workers and the run.")
+        assert not [*cli.home.glob(".c*/**/*.jsonl")], "no conversation is kept"
         cli("apply", "last")
-        assert (cli.project / "made.txt").read_text() == "uncommitted\n"
+        assert (cli.project / "made.txt").read_text() == "unpushed\n"
         run("trusting", "--trust-project")
         assert ran.exists()
 
@@ -357,6 +359,32 @@ def test_tls_and_an_api_key(cli, there, model, server, tmp_path, monkeypatch):
             return run.result, [each.event for each in told if each.event != "draining"]
 
         assert asyncio.run(both()) == ("R:hello", ["ready", "started", "answered"])
+
+
+def test_a_fault_in_a_worker_fails_its_call_once(cli, there, model, server, monkeypatch):
+    from flowtape._recorder.temporal.agents import Agents
+
+    async def broken(*_):
+        raise RuntimeError("a fault")
+
+    monkeypatch.setattr(Agents, "serve", broken)
+    for name, value in model.keys.items():
+        monkeypatch.setenv(name, value)
+    options = {"temporal": server.address, "queue": there[-1], "backend": "anthropic"}
+
+    async def run_with_a_worker():
+        worker = asyncio.create_task(
+            flowtape.worker_async(**options, drain=(drain := asyncio.Event()))
+        )
+        run = await flowtape.run_async(
+            cli.script("await agent('x')"), model=MODEL, worker_timeout=4, **options
+        )
+        drain.set()
+        await worker
+        return run
+
+    (failed,) = events(cli, {"path": asyncio.run(run_with_a_worker()).path}, "try_failed")
+    assert failed["error"]["message"].endswith("failed: RuntimeError: a fault")
 
 
 def test_each_side_reads_the_other_as_a_stranger(cli, there, model, server, tmp_path):
