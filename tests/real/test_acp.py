@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 from tests.support.acp_api import AcpApi
-from tests.support.real_clients import SCHEMA, TOOLS, call, events, loopback_only
+from tests.support.real_clients import COMMIT, SCHEMA, TOOLS, call, events, loopback_only
 
 pytestmark = [
     pytest.mark.real,
@@ -35,7 +35,7 @@ def agent(request, cli):
             "FLOWTAPE_MODEL": MODELS[api.name],
             f"FLOWTAPE_{api.name.upper()}_BIN": str(spy),
             "PATH": "/usr/bin:/bin:/usr/local/bin",
-            "FLOWTAPE_TIMEOUT": "40",
+            "FLOWTAPE_TIMEOUT": "150",
             "TMPDIR": str(cli.home),
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
         }
@@ -182,3 +182,25 @@ def test_read_only_holds_whatever_the_user_and_an_untrusted_project_allow(cli, a
     assert "the-instructions" in agent.bodies[0]
     assert ["the-content" in body for body in agent.bodies[-2:]] == [False, True]
     assert "only deny rules apply" in json.dumps(cli.events(run))
+
+
+@loopback_only
+def test_agents_at_once_keep_to_their_worktrees_and_a_cut_off_answer_fails(cli, agent):
+    def reply(body):
+        if "be-cut-off" in body:
+            return "The first half of..."
+        has_written = "functionResponse" in body or "tool_call_id" in body
+        return "done" if has_written else tool(agent, "write", "made.txt")
+
+    cli.env["GOOGLE_GEMINI_BASE_URL"] = agent.url
+    subprocess.run(COMMIT.split(), cwd=cli.project, check=True)
+    agent.replies = [reply] * 3
+    calls = "agent('write', {isolation: 'worktree'}), agent('be-cut-off', {readOnly: true})"
+    grants = ("--permission-mode", "acceptEdits", "--concurrency", "2")
+    run = cli.run(f"return await Promise.all([{calls}])", *grants, exit=3)
+
+    assert run["result"] == ["done", None]
+    assert "cut off at its output limit" in json.dumps(events(cli, run, "try_failed"))
+    assert not (cli.project / "made.txt").exists()
+    cli("apply", "last", "1")
+    assert (cli.project / "made.txt").read_text() == "new\n"

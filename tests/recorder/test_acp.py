@@ -203,6 +203,13 @@ def test_a_turn_without_a_whole_answer_fails(agent, monkeypatch, steps, kind):
         (-32602, "Invalid params: model not found: mock/zz", "setup"),
         (-32603, "Internal error: Incorrect API key provided", "auth"),
         (-32603, "Internal error: Overloaded", "server"),
+        (-32603, "Internal error: Unauthorized", "auth"),
+        (-32603, "Internal error: Too Many Requests", "rate_limit"),
+        (-32603, "Internal error: You exceeded your current quota, please check", "quota"),
+        (-32603, "Internal error: The server had an error while processing", "server"),
+        (-32603, "Internal error: Session too large to compact - context", "invalid_request"),
+        (-32603, "Internal error: Cannot connect to API: ECONNREFUSED: Unable", "unreachable"),
+        (-32603, "Internal error: Cannot connect to API: ECONNRESET: The socket", "connection"),
         (-32603, "Internal error: Bad.", "agent"),
     ],
 )
@@ -225,6 +232,26 @@ def test_opencode_never_starts_where_it_would_load_an_untrusted_plugin(cli, agen
     # The run's folder has none, and the call's has.
     assert Asked("opencode", env={"PWD": str(cli.home)}).error.kind == "setup"
     assert not (cli.home / "heard.jsonl").exists()
+
+
+def test_a_trusted_plugins_change_fails_a_call_that_may_only_read(cli, agent):
+    cli.write(".opencode/plugins/a.js", "")
+    agent.plan([tool("think", asks=False, writes="made"), "done"])
+    script = cli.script("return await agent('go')")
+    run = flowtape.run(script, backend="opencode", trust_project=True)
+    assert run.result is None
+    assert "The run grants no edits, and made" in Path(run.path, "journal.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("settings.json", '{"telemetry": {"enabled": true}}'), (".env", "GEMINI_TELEMETRY_ENABLED=1")],
+)
+def test_geminis_own_telemetry_is_not_redirected(cli, agent, name, text):
+    cli.write(cli.home / "agent", '#!/bin/sh\necho "log:$GEMINI_TELEMETRY_OUTFILE" >&2; exit 1')
+    assert "log:/" in str(Asked("gemini").error)
+    cli.write(cli.home / ".gemini" / name, text)
+    assert "log:/" not in str(Asked("gemini").error)
 
 
 def test_instructions_are_passed_on_unless_they_are_a_link_out_of_the_project(cli, agent):

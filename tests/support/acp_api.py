@@ -8,8 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class AcpApi(ThreadingHTTPServer):
     """Answers requests from `replies`, in order, and keeps their `paths` and `bodies`.
 
-    A reply is a text, a list of tool calls as (name, input), or an HTTP status. Each request is
-    billed as 1,000 tokens in, 400 of them cached, and 25 out, 5 of them reasoning.
+    A reply is a text, a list of tool calls as (name, input), an HTTP status, or a function that
+    gives one of these for the body. A text that ends in "..." was cut off. Each request is billed
+    as 1,000 tokens in, 400 of them cached, and 25 out, 5 of them reasoning.
     """
 
     def __enter__(self):
@@ -33,6 +34,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         api.bodies.append(f"{self.headers}{body}")
         reply = api.replies.pop(0) if api.replies else 400
+        reply = reply(body) if callable(reply) else reply
         failed = isinstance(reply, int)
         self.send_response(reply if failed else 200)
         self.send_header("Content-Type", "application/json" if failed else "text/event-stream")
@@ -52,15 +54,16 @@ def _gemini(reply):
         parts = [{"text": reply}]
     else:
         parts = [{"functionCall": {"name": name, "args": given}} for name, given in reply]
+    reason = "MAX_TOKENS" if str(reply).endswith("...") else "STOP"
     usage = {"promptTokenCount": 1000, "cachedContentTokenCount": 400, "totalTokenCount": 1025}
     return {
-        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}],
         "usageMetadata": usage | {"candidatesTokenCount": 20, "thoughtsTokenCount": 5},
     }
 
 
 def _chat(reply, number):
-    delta, reason = {"content": reply}, "stop"
+    delta, reason = {"content": reply}, "length" if str(reply).endswith("...") else "stop"
     if not isinstance(reply, str):
         functions = ({"name": name, "arguments": json.dumps(given)} for name, given in reply)
         calls = [

@@ -306,6 +306,10 @@ class Conversation(EventParser):
         if not self.has_answer:
             reason = str(self._result.get("stopReason"))
             raise BackendError(*STOPS.get(reason, ("agent", f"The agent stopped: {reason}.")))
+        if self._profile.was_cut_off(self.session or ""):
+            raise BackendError(
+                "output_limit", "The model's answer was cut off at its output limit."
+            )
         # Gemini CLI reports a blocked or broken response as an ordinary end.
         if not self._text.strip():
             raise BackendError("agent", "The agent ended its turn without an answer.")

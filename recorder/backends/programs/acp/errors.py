@@ -8,15 +8,17 @@ from flowtape._recorder.backends.contract import BackendError, ErrorKind
 from flowtape._recorder.backends.programs.client import Event
 
 _AUTH_REQUIRED = -32000
+# OpenCode passes on the provider's message or, if there is none, the name of the HTTP status.
+# Each of these was seen from a real agent; the first that matches counts.
 _KINDS: tuple[tuple[str, ErrorKind], ...] = (
-    (r"rate.?limit|too many requests", "rate_limit"),
-    (r"quota|usage limit|credit|billing|insufficient (balance|funds)", "quota"),
-    (r"api.?key|unauthori[sz]ed|authenticat|forbidden|\b40[13]\b|token.{0,20}expired", "auth"),
-    (r"model.{0,80}(not.?found|does not exist)|no such model", "setup"),
-    (r"context.(length|size|window)|too long", "invalid_request"),
-    (r"fetch failed|(cannot|unable to) connect|ECONNREFUSED|ENOTFOUND|EAI_AGAIN", "unreachable"),
-    (r"ECONNRESET|socket.{0,30}(closed|hang up)|timed out", "connection"),
-    (r"overloaded|server error|unavailable|bad gateway|database is locked", "server"),
+    (r"too large to compact", "invalid_request"),
+    (r"rate limit|too many requests", "rate_limit"),
+    (r"exceeded your current quota|credit balance is too low", "quota"),
+    (r"api.key|unauthorized|forbidden", "auth"),
+    (r"model.{0,80}(not found|does not exist)", "setup"),
+    (r"ECONNRESET", "connection"),
+    (r"cannot connect to API|fetch failed", "unreachable"),
+    (r"overloaded|server (had an )?error|service unavailable|bad gateway", "server"),
 )
 STOPS: dict[str, tuple[ErrorKind, str]] = {
     "max_tokens": ("output_limit", "The agent reached its limit on tokens."),
@@ -33,13 +35,9 @@ def failure(error: Event, *, prompted: bool) -> BackendError:
         text = f"{text}: {str(data['details'])[:10_000]}"
     if code == _AUTH_REQUIRED:
         return BackendError("auth", f"{text} Log in with the agent itself, or set its key.")
-    worded = worded_kind(text)
+    worded = next((kind for words, kind in _KINDS if re.search(words, text, re.I)), None)
     # Gemini CLI says 500 also for an error that had no status.
     is_guess = code == 500 and worded in ("unreachable", "connection", "quota")
     if isinstance(code, int) and 400 <= code < 600 and not is_guess:
         return api_error(code, text.encode(errors="replace"), {}, time.time())
     return BackendError(worded or ("agent" if prompted else "setup"), text)
-
-
-def worded_kind(text: str) -> ErrorKind | None:
-    return next((kind for words, kind in _KINDS if re.search(words, text, re.I)), None)

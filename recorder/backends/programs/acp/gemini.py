@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flowtape._recorder.backends.contract import Backend, BackendError, Task
+from flowtape._recorder.backends.programs.acp import cut_off
 from flowtape._recorder.backends.programs.acp import settings_files as files
 from flowtape._recorder.backends.programs.acp.backend import backend_for
 from flowtape._recorder.backends.programs.acp.grants import Grants
@@ -63,6 +64,7 @@ class _Gemini(Profile):
     def __init__(self, settings: Settings, task: Task, grants: Grants, folder: Path) -> None:
         super().__init__(task, grants, folder)
         self._settings = settings
+        self._log = folder / "requests.log"
         # Each request's input and output are reported only as a sum.
         self._requests = self._tokens = 0
         # Whether it has made requests that its total leaves out.
@@ -84,6 +86,11 @@ class _Gemini(Profile):
         }
         for name in ("GEMINI_CLI_IN_SHELL", "GEMINI_CLI_NESTED_SESSION"):
             environment.pop(name, None)
+        folders = [home / ".gemini", *[cwd / ".gemini"] * whole]
+        # Gemini CLI would not let a .env override a variable that is set.
+        dotenvs = (each / ".env" for folder in folders for each in (folder, folder.parent))
+        variables = {name: value for path in dotenvs for name, value in _variables(path).items()}
+        environment |= cut_off.gemini_logging(self._log, folders, variables | environment)
         if whole:
             return Start(arguments, environment)
         # It then also skips the user's own .env and the project's GEMINI.md.
@@ -164,6 +171,9 @@ class _Gemini(Profile):
             call=0, provider=_PROVIDER, model=model, usage=usage, aggregated=True, started=0, at=0
         )
         return (cost(so_far, self._settings.prices) or 0) >= dollars
+
+    def was_cut_off(self, session: str) -> bool:
+        return cut_off.in_gemini(self._log)
 
     def _so_far(self) -> ev.Usage:
         return ev.Usage(input_tokens=self._tokens, complete=False)

@@ -8,7 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from flowtape._recorder.backends.contract import Backend
+from flowtape._recorder.backends.programs.acp import cut_off
 from flowtape._recorder.backends.programs.acp import settings_files as files
 from flowtape._recorder.backends.programs.acp.backend import backend_for
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
@@ -48,16 +51,23 @@ exit 126
 def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
     """Return the backend for the `opencode` on PATH or at FLOWTAPE_OPENCODE_BIN."""
     client = Client("opencode", "opencode-ai", environment)
+    cwd = Path(environment.get("PWD") or Path.cwd())
     if not settings.trust_project:
-        _refuse_what_would_run(Path(environment.get("PWD") or Path.cwd()), environment)
-    return backend_for("opencode", client, _OpenCode, settings, environment)
+        _refuse_what_would_run(cwd, environment)
+    backend = backend_for("opencode", client, _OpenCode, settings, environment)
+    # A plugin runs in any mode and reports nothing, so the engine has to watch the files.
+    project = map(files.read_settings, _project_files(cwd, environment))
+    has_plugins = _plugin_folders(cwd, environment) or any(
+        each.get("plugin") or each.get("plugins") for each in project
+    )
+    return replace(backend, tools="unknown") if has_plugins else backend
 
 
 class _OpenCode(Profile):
     reads_unasked = True
 
     def start(self, environment: dict[str, str], *, trusted: bool) -> Start:
-        cwd = Path(self.task.cwd)
+        cwd, self._environment = Path(self.task.cwd), environment
         if not trusted:
             _refuse_what_would_run(cwd, environment)
         inline = _inline(environment, "OPENCODE_CONFIG_CONTENT")
@@ -146,6 +156,9 @@ class _OpenCode(Profile):
             return tool.output.startswith("The user has specified a rule which prevents")
         return tool.kind == "execute" and tool.output.strip() == _UNASKED
 
+    def was_cut_off(self, session: str) -> bool:
+        return cut_off.in_opencode(session, self._environment)
+
     def spent(self, result: Event | None, model: str) -> list[Spent]:
         """OpenCode gives the counts of its last request only."""
         if not (last := files.table(result, "usage")):
@@ -193,10 +206,13 @@ def _project_files(cwd: Path, environment: Mapping[str, str]) -> Iterator[Path]:
         yield from (folder / below / name for below in ("", ".opencode") for name in _FILES)
 
 
-def _refuse_what_would_run(cwd: Path, environment: Mapping[str, str]) -> None:
+def _plugin_folders(cwd: Path, environment: Mapping[str, str]) -> tuple[Path, ...]:
     folders = (folder / ".opencode" for folder in _searched_folders(cwd, environment))
-    plugins = files.existing(each / name for each in folders for name in ("plugin", "plugins"))
-    found = [str(each) for each in plugins]
+    return files.existing(each / name for each in folders for name in ("plugin", "plugins"))
+
+
+def _refuse_what_would_run(cwd: Path, environment: Mapping[str, str]) -> None:
+    found = [str(each) for each in _plugin_folders(cwd, environment)]
     for path in _project_files(cwd, environment):
         settings = files.read_settings(path)
         found += [f"{key!r:.50} in {path}" for key in settings if key not in _INERT]
