@@ -80,6 +80,11 @@ def cost(request: ev.RequestMade, prices: Mapping[str, Price]) -> float | None:
     return _total(usage, rates, max(factor, listing.premium))
 
 
+def vendors_cost(request: ev.RequestMade, prices: Mapping[str, Price]) -> float | None:
+    """Return the cost of a request whose provider is not known, as `has_price` foresees it."""
+    return cost(replace(request, provider=_VENDORS[0]), prices)
+
+
 def own_price(request: ev.RequestMade, prices: Mapping[str, Price]) -> Price | None:
     """Return the user's price for the model that answered, else for the one that was asked."""
     served = request.response_model or request.model

@@ -120,6 +120,9 @@ class Reporter(Protocol):
     def record(self, event: ev.RequestMade | ev.ToolUsed) -> None:
         """Journal an event. It is validated, and a request without a cost is priced."""
 
+    def estimate(self, so_far: ev.RequestMade) -> None:
+        """Have the caps count what the try has spent and cannot record yet, until it does."""
+
     def read(self, access: ev.Access) -> None:
         """Journal files that the agent saw other than through a tool call."""
 

@@ -60,7 +60,7 @@ def connect(declared: Function, settings: Settings, environment: Mapping[str, st
         with only_backend_errors(environment):
             answer = await (function(task) if is_async else _call_blocking(function, task))
             if isinstance(answer, Reply):
-                reporter.record(request_of(answer, task, started))
+                reporter.record(request_of(answer, task, started, settings))
                 return usable(answer.answer)
         if capped:
             raise BackendError(
@@ -139,7 +139,9 @@ def _is_being_cancelled() -> bool:
     return bool((task := asyncio.current_task()) and task.cancelling())
 
 
-def request_of(reply: Reply, task: Task, started: int, name: str = NAME) -> ev.RequestMade:
+def request_of(
+    reply: Reply, task: Task, started: int, settings: Settings, name: str = NAME
+) -> ev.RequestMade:
     counts = msgspec.structs.asdict(reply)
     try:
         usage = msgspec.convert(counts, ev.Usage)
@@ -147,7 +149,7 @@ def request_of(reply: Reply, task: Task, started: int, name: str = NAME) -> ev.R
         what = "The function's Reply" if name == NAME else f"The {name} backend's usage"
         raise BackendError("agent", f"{what} is invalid: {error}") from None
     model = well_formed(str(reply.model or task.model or name))
-    return ev.RequestMade(
+    request = ev.RequestMade(
         call=task.call,
         provider=name,
         model=model,
@@ -156,6 +158,13 @@ def request_of(reply: Reply, task: Task, started: int, name: str = NAME) -> ev.R
         started=started,
         at=now(),
     )
+    if usage.cost_usd is None and (reply.model or task.model):
+        from flowtape._recorder.prices import vendors_cost
+
+        request.usage = msgspec.structs.replace(
+            usage, cost_usd=vendors_cost(request, settings.prices)
+        )
+    return request
 
 
 def usable(answer: Any, who: str = "The backend function") -> Any:

@@ -77,7 +77,7 @@ def connect(
     capped = (settings.max_tokens, settings.max_cost, settings.budget) != (None, None, None)
 
     async def ask(task: Task, reporter: Reporter) -> Any:
-        progress = _Progress(name, task, reporter)
+        progress = _Progress(name, task, reporter, settings)
         with function.only_backend_errors(environment):
             answer = await plugin.ask(task, progress)
             if isinstance(answer, function.Reply):
@@ -110,15 +110,16 @@ def connect(
 
 
 class _Progress:
-    def __init__(self, name: str, task: Task, reporter: Reporter) -> None:
-        self._name, self._task, self._reporter = name, task, reporter
+    def __init__(self, name: str, task: Task, reporter: Reporter, settings: Settings) -> None:
+        self._name, self._task, self._reporter, self._settings = name, task, reporter, settings
         self._started, self.has_reported = now(), False
 
     def request(self, *, input_tokens: int, output_tokens: int, **rest: Any) -> None:
         self.record(function.Reply(None, input_tokens, output_tokens, **rest))
 
     def record(self, reply: function.Reply) -> None:
-        self._reporter.record(function.request_of(reply, self._task, self._started, self._name))
+        request = function.request_of(reply, self._task, self._started, self._settings, self._name)
+        self._reporter.record(request)
         self._started, self.has_reported = now(), True
 
     def check_caps(self) -> None:

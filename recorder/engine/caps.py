@@ -22,6 +22,8 @@ class Caps:
         self.calls = sum(_was_work(call) for each in earlier for call in each.calls)
         # Whether a model has answered and the server has not said how many tokens that took.
         self.unmetered = False
+        # By call, what tries in flight have spent and not yet recorded.
+        self.estimates: dict[int, ev.Usage] = {}
         self._commands = 0
         self._spent_before = Tally.of(each.spent for each in earlier)
         self._repriced = sum(_missed_cost(each, self._settings) for each in earlier)
@@ -65,7 +67,8 @@ class Caps:
 
     def reached(self) -> Paused | None:
         """Return the cap on spending that is used up, with any overshoot by calls in flight."""
-        spent, tokens, dollars = self.spent, self._settings.max_tokens, self._settings.max_cost
+        spent = Tally.of([self._spent_before, self._attempt.spent, *self.estimates.values()])
+        tokens, dollars = self._settings.max_tokens, self._settings.max_cost
         if self._attempt.dry:
             return None
         if tokens is not None and spent.tokens >= tokens:

@@ -59,6 +59,7 @@ class LiveCall:
 
             self._files = CallFiles(call, context.files.workspace)
         self._failures = self._retries = 0
+        self._cap: Paused | None = None
         self._answered_before = context.backoff.answered
 
     async def answer(self) -> Any:
@@ -123,6 +124,7 @@ class LiveCall:
 
     def record(self, event: ev.RequestMade | ev.ToolUsed) -> None:
         if isinstance(event, ev.RequestMade):
+            self._context.caps.estimates.pop(self._call.number, None)
             self._context.record(self._context.priced(valid_report(event, self._call.number)))
         else:
             tool = valid_report(event, self._call.number)
@@ -131,6 +133,10 @@ class LiveCall:
                 self._files.note(tool)
             self._context.record(tool)
         self.alive()
+
+    def estimate(self, so_far: ev.RequestMade) -> None:
+        priced = self._context.priced(valid_report(so_far, self._call.number))
+        self._context.caps.estimates[self._call.number] = priced.usage
 
     def read(self, access: ev.Access) -> None:
         if self._files:
@@ -146,7 +152,9 @@ class LiveCall:
         self._context.note(code, message)
 
     def must_stop(self) -> bool:
-        return self._context.caps.reached() is not None
+        # Kept, because another call's estimate may give way to a smaller total.
+        self._cap = self._context.caps.reached()
+        return self._cap is not None
 
     def alive(self) -> None:
         self._deadline.alive()
@@ -302,7 +310,7 @@ class LiveCall:
             message = f"Call {self._call.number} starts afresh: its conversation is gone."
             return context.note("restarted", message, self._call.number)
         if error.kind == "stopped":
-            raise context.caps.reached() or failed
+            raise context.caps.reached() or self._cap or failed
         is_long_wait = (wait or 0) > LONGEST_RETRY_AFTER
         if error.kind in RETRYABLE and not is_long_wait and self._may_retry(error):
             return context.backoff.delay(self._failures, wait)

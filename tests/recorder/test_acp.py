@@ -1,6 +1,7 @@
 """The backends for the Agent Client Protocol, with a stand-in for the agent."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -159,12 +160,20 @@ def test_geminis_total_is_complete_unless_it_leaves_requests_out(agent, model, s
 
 
 @pytest.mark.parametrize("cap", [{"max_tokens": 150_000}, {"max_cost": 0.05}])
-def test_a_cap_stops_gemini_within_a_call_and_needs_a_model(agent, cap):
-    agent.plan([*[{"used": 100_000}, tool("read", "a", asks=False)] * 3, "done", COUNTED])
-    asked = Asked("gemini", Settings(**cap), model=FLASH)
-    assert (asked.error.kind, asked.requests[0].usage.input_tokens) == ("stopped", 200_000)
+def test_a_cap_counts_geminis_calls_in_flight_and_needs_a_model(cli, agent, cap):
+    # The first call has spent too little to reach the cap, and is still at work.
+    first = [{"used": 100_000}, {"outlast": str(cli.home / "pipe")}, "done"]
+    agent.plan(first, [*[{"used": 100_000}, tool("read", "a", asks=False)] * 3, "done", COUNTED])
+    program = Path(agent.program)
+    os.mkfifo(cli.home / "pipe")
+    wait = 'mkdir "$HOME/first" || exec 3>"$HOME/pipe"\nexec'
+    program.write_text(program.read_text().replace("exec", wait, 1))
+    script = cli.script("return await Promise.all([agent('a'), agent('b')])")
+    run = flowtape.run(script, backend="gemini", model=FLASH, concurrency=2, **cap)
+    assert (run.status, run.usage.input_tokens) == ("paused", 200_000)
+    (cli.home / "first").rmdir()
     assert "Name one with --model" in str(Asked("gemini", Settings(**cap)).error)
-    assert len(agent.prompts) == 1
+    assert len(agent.prompts) == 2
 
 
 def test_a_cancelled_agent_is_told_and_ended_and_keeps_its_usage(cli, agent):

@@ -81,6 +81,12 @@ def test_the_cache_serves_only_the_same_version_of_a_package(install, flow, tmp_
     assert results == ["1", "1", "2", "2"]
 
 
+def test_a_vendors_model_is_priced_by_the_list(install, flow):
+    install(with_ask("progress.request(input_tokens=1_000_000, output_tokens=0); return 'a'"))
+    run = flowtape.run(flow(), backend="mine", model="gpt-4o", max_cost=9)
+    assert (run.result, run.usage.cost_usd) == ("a", 2.5)
+
+
 def test_a_cap_stops_a_try_between_requests(install, flow):
     body = """
         for _ in range(9):

@@ -61,6 +61,10 @@ def turn(steps):
                     file.write(str(os.getpid()))
                 hear()
                 return {"result": {"stopReason": "cancelled"}}
+            case {"outlast": fifo}:
+                # Another process opens it before it starts, and holds it until it ends.
+                with open(fifo) as pipe:
+                    pipe.read()
             case {"exit": code}:
                 sys.exit(code)
             case _:

@@ -43,6 +43,9 @@ class Asked:
     def record(self, event):
         (self.requests if isinstance(event, ev.RequestMade) else self.tool_events).append(event)
 
+    def estimate(self, so_far):
+        pass
+
     def read(self, access):
         self.reads.append(access)
 

@@ -35,7 +35,6 @@ def backend_for(
     *,
     arguments: Sequence[str] = (),
     is_known: bool = True,
-    metered: bool = False,
 ) -> Backend:
     """`is_known` says that the profile makes the agent report each tool, and ask before a write."""
     grants = Grants.of_run(settings)
@@ -78,7 +77,7 @@ def backend_for(
         read_only=is_known,
         only_reads=grants.only_reads,
         transcripts=True,
-        metered=metered,
+        metered=False,
         resolve_model=partial(_resolve_model, name) if is_known else lambda model: model,
         close=client.launcher.close,
     )

@@ -161,6 +161,9 @@ class Conversation(EventParser):
             self._take_tool(update)
         elif kind in ("plan", "usage_update", "current_mode_update"):
             self._write(update)
+        if kind == "usage_update" and self._result is None:
+            for so_far in self._spent():
+                self.reporter.estimate(so_far)
 
     def _take_text(self, kind: str, update: Event) -> None:
         text = update["content"].get("text", "").encode()
@@ -224,9 +227,7 @@ class Conversation(EventParser):
     def _obey_caps(self) -> None:
         """The agent makes its next request when its tools have ended."""
         is_busy = any(tool.state == "running" for tool in self.tools.values())
-        if not (is_busy or self._cancelled or self.control.dismissed) and (
-            self.reporter.must_stop() or self._profile.is_over_cap(self._model or "")
-        ):
+        if not (is_busy or self._cancelled or self.control.dismissed) and self.reporter.must_stop():
             raise BackendError("stopped", "The agent was stopped after a tool call.")
 
     def _report(self, id: str, call: ToolCall) -> None:
@@ -268,28 +269,30 @@ class Conversation(EventParser):
             return {"outcome": "cancelled"}
         return {"outcome": "selected", "optionId": choice}
 
-    def finish(self) -> None:
+    def _spent(self) -> Iterator[ev.RequestMade]:
         if self._prompted_at is None:
             return
         try:
             spent = self._profile.spent(self._result, self._model or "unknown")
         except (AttributeError, LookupError, TypeError, ValueError):
             # With no request, the try's usage counts as unknown.
-            spent = []
+            return
         for provider, model, usage in spent:
-            self.reporter.record(
-                ev.RequestMade(
-                    call=self.task.call,
-                    provider=provider,
-                    model=model,
-                    usage=usage,
-                    stop="end_turn" if self.has_answer else None,
-                    error=self._error.kind if self._error else None,
-                    aggregated=True,
-                    started=self._prompted_at,
-                    at=clock.now(),
-                )
+            yield ev.RequestMade(
+                call=self.task.call,
+                provider=provider,
+                model=model,
+                usage=usage,
+                stop="end_turn" if self.has_answer else None,
+                error=self._error.kind if self._error else None,
+                aggregated=True,
+                started=self._prompted_at,
+                at=clock.now(),
             )
+
+    def finish(self) -> None:
+        for request in self._spent():
+            self.reporter.record(request)
         for call in self._calls.values():
             if not call.transcribed:
                 self._write_tool(call)

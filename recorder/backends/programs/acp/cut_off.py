@@ -16,7 +16,7 @@ from flowtape._recorder.project import home_folder
 
 # The log is indented JSON, so no string in it can hold these line breaks.
 _GEMINI_REASON = re.compile(rb'\n +"finish_reasons": \[\s+"(\w+)"\s+\],\s+"role": "main"')
-_GEMINI_MANAGED = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+_GEMINI_MANAGED = (Path("/etc/gemini-cli"), Path("/Library/Application Support/GeminiCli"))
 _LAST_REASON = """SELECT json_extract(data, '$.finish') FROM message WHERE session_id = ?
     ORDER BY time_created DESC, id DESC LIMIT 1"""
 
@@ -26,8 +26,8 @@ def gemini_logging(log: Path, folders: list[Path], variables: Mapping[str, str])
 
     It sends telemetry to one place only, and the user's or an administrator's must still arrive.
     """
-    paths = [Path(folder, "settings.json") for folder in (*folders, *_GEMINI_MANAGED)]
-    paths += [Path(folder, "system-defaults.json") for folder in _GEMINI_MANAGED]
+    paths = [folder / "settings.json" for folder in (*folders, *_GEMINI_MANAGED)]
+    paths += [folder / "system-defaults.json" for folder in _GEMINI_MANAGED]
     paths += [Path(path) for name, path in variables.items() if "GEMINI_CLI_SYSTEM_" in name]
     try:
         is_set_up = any(files.table(files.read_settings(path), "telemetry") for path in paths)

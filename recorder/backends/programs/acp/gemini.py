@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from flowtape._recorder.backends.contract import Backend, BackendError, Task
 from flowtape._recorder.backends.programs.acp import cut_off
 from flowtape._recorder.backends.programs.acp import settings_files as files
@@ -54,7 +56,8 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
     """Return the backend for the `gemini` on PATH or at FLOWTAPE_GEMINI_BIN."""
     client = Client("gemini", "@google/gemini-cli", environment)
     profile_for = partial(_Gemini, settings)
-    return backend_for("gemini", client, profile_for, settings, environment, metered=True)
+    backend = backend_for("gemini", client, profile_for, settings, environment)
+    return replace(backend, metered=True, provider=_PROVIDER)
 
 
 class _Gemini(Profile):
@@ -158,29 +161,12 @@ class _Gemini(Profile):
         self._has_uncounted |= uses_web and update.get("status") == "completed"
         self._has_uncounted |= bool(files.table(update, "_meta").get("retry"))
 
-    def is_over_cap(self, model: str) -> bool:
-        tokens, dollars = self._settings.max_tokens, self._settings.max_cost
-        if tokens is not None and self._tokens >= tokens:
-            return True
-        if dollars is None:
-            return False
-        from flowtape._recorder.prices import cost
-
-        usage = self._so_far()
-        so_far = ev.RequestMade(
-            call=0, provider=_PROVIDER, model=model, usage=usage, aggregated=True, started=0, at=0
-        )
-        return (cost(so_far, self._settings.prices) or 0) >= dollars
-
     def was_cut_off(self, session: str) -> bool:
         return cut_off.in_gemini(self._log)
 
-    def _so_far(self) -> ev.Usage:
-        return ev.Usage(input_tokens=self._tokens, complete=False)
-
     def spent(self, result: Event | None, model: str) -> list[Spent]:
         if not (total := files.table(result, "usage")):
-            return [Spent(_PROVIDER, model, self._so_far())]
+            return [Spent(_PROVIDER, model, ev.Usage(input_tokens=self._tokens, complete=False))]
         parts = files.table(result, "_meta", "quota").get("model_usage") or []
         if len(parts) > 1:
             # Cached and reasoning tokens are not given by model.

@@ -66,14 +66,10 @@ class Profile:
     def follow(self, update: Event) -> None:
         """See an update of the session."""
 
-    def is_over_cap(self, model: str) -> bool:
-        """Return whether this try alone has used up a cap, which the engine cannot see yet."""
-        return False
-
     def was_cut_off(self, session: str) -> bool:
         """Return whether a turn that seemed to end well met the model's output limit."""
         return False
 
     def spent(self, result: Event | None, model: str) -> list[Spent]:
-        """Return the try's usage. The protocol does not say what an agent's counts cover."""
+        """Return the try's usage, so far if it has no result. Only a profile knows what counts."""
         return []
