@@ -47,6 +47,8 @@ class Reports:
         self._latest: list[Report] = []
         self._beats = self._signs = self._tokens = self._transcript_read = 0
         self._dollars = 0.0
+        # The tokens and dollars that the try has spent and not yet recorded.
+        self._estimate = (0, 0.0)
         self.job: Job | None = None
         # The root of the checkout, and where the backend writes its transcript.
         self.root = ""
@@ -60,12 +62,18 @@ class Reports:
         assert self.job
         if isinstance(event, ev.RequestMade):
             self._latest.append(request := valid_report(event, self.job.call))
+            self._estimate = (0, 0.0)
             self._tokens += request.usage.input_tokens + request.usage.output_tokens
             if self.job.dollars_left is not None:
                 self._dollars += request.usage.cost_usd or cost(request, self.job.prices) or 0
         else:
             self._latest.append(valid_report(event, self.job.call))
         self.alive()
+
+    def estimate(self, so_far: ev.RequestMade) -> None:
+        assert self.job
+        dollars = self.job.dollars_left is not None and cost(so_far, self.job.prices)
+        self._estimate = (so_far.usage.input_tokens + so_far.usage.output_tokens, dollars or 0.0)
 
     def read(self, access: ev.Access) -> None:
         read = ev.FilesRead(call=0, access=access, at=now())
@@ -87,8 +95,8 @@ class Reports:
         tokens, dollars = self.job.tokens_left, self.job.dollars_left
         return (
             self.is_capped
-            or (tokens is not None and self._tokens >= tokens)
-            or (dollars is not None and self._dollars >= dollars)
+            or (tokens is not None and self._tokens + self._estimate[0] >= tokens)
+            or (dollars is not None and self._dollars + self._estimate[1] >= dollars)
         )
 
     def alive(self) -> None:

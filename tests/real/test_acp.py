@@ -36,6 +36,7 @@ def agent(request, cli):
             f"FLOWTAPE_{api.name.upper()}_BIN": str(spy),
             "PATH": "/usr/bin:/bin:/usr/local/bin",
             "FLOWTAPE_TIMEOUT": "150",
+            "FLOWTAPE_RETRY_DELAY": "0.5",
             "TMPDIR": str(cli.home),
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
         }

@@ -263,6 +263,12 @@ def test_geminis_own_telemetry_is_not_redirected(cli, agent, name, text):
     assert "log:/" not in str(Asked("gemini").error)
 
 
+def test_an_opencode_that_loses_the_race_to_make_its_database_is_tried_again(cli, agent):
+    said = "Error: Unexpected error\n\nFailed query: \n CREATE TABLE `workspace` ("
+    cli.write(cli.home / "agent", f"#!/bin/sh\necho '{said}' >&2; exit 1")
+    assert Asked("opencode").error.kind == "server"
+
+
 def test_instructions_are_passed_on_unless_they_are_a_link_out_of_the_project(cli, agent):
     agent.plan(["done"])
     (cli.project / "GEMINI.md").symlink_to(cli.write(cli.home / "private", "text"))

@@ -9,7 +9,7 @@ import msgspec
 from flowtape._recorder import clock
 from flowtape._recorder.backends.contract import BackendError, Reporter
 from flowtape._recorder.backends.messages import tool_summary
-from flowtape._recorder.backends.programs.acp.errors import STOPS, failure
+from flowtape._recorder.backends.programs.acp.errors import LOST_RACE, STOPS, failure
 from flowtape._recorder.backends.programs.acp.profile import Profile
 from flowtape._recorder.backends.programs.acp.tools import EDITING, ToolCall
 from flowtape._recorder.backends.programs.client import Event, EventParser
@@ -305,6 +305,8 @@ class Conversation(EventParser):
             # Before the prompt, the program was refusing its arguments or its settings.
             is_setup = self._prompted_at is None and ending.code >= 0
             message = f"No result: {ending.describe('the agent', self.redact)}"
+            if is_setup and LOST_RACE.search(message):
+                raise BackendError("server", message)
             raise BackendError("setup" if is_setup else "agent", message)
         if not self.has_answer:
             reason = str(self._result.get("stopReason"))

@@ -20,6 +20,8 @@ _KINDS: tuple[tuple[str, ErrorKind], ...] = (
     (r"cannot connect to API|fetch failed", "unreachable"),
     (r"overloaded|server (had an )?error|service unavailable|bad gateway", "server"),
 )
+# OpenCodes that start together race to make or upgrade their database, and the losers give up.
+LOST_RACE = re.compile(r"Failed query:|database is locked")
 STOPS: dict[str, tuple[ErrorKind, str]] = {
     "max_tokens": ("output_limit", "The agent reached its limit on tokens."),
     "max_turn_requests": ("agent", "The agent reached its limit on requests, or was in a loop."),
@@ -35,6 +37,8 @@ def failure(error: Event, *, prompted: bool) -> BackendError:
         text = f"{text}: {str(data['details'])[:10_000]}"
     if code == _AUTH_REQUIRED:
         return BackendError("auth", f"{text} Log in with the agent itself, or set its key.")
+    if not prompted and LOST_RACE.search(text):
+        return BackendError("server", text)
     worded = next((kind for words, kind in _KINDS if re.search(words, text, re.I)), None)
     # Gemini CLI says 500 also for an error that had no status.
     is_guess = code == 500 and worded in ("unreachable", "connection", "quota")
