@@ -15,3 +15,11 @@ class ScriptError(InputError):
 
 class JournalError(FlowtapeError):
     """A journal is damaged, too new, held by another process, or cannot be written."""
+
+
+def no_answer_within(seconds: float) -> str:
+    return f"No answer within {seconds:g} s (--timeout, or timeoutMs)."
+
+
+def no_sign_of_life_for(seconds: float) -> str:
+    return f"No sign of life for {seconds:g} s (--idle-timeout, or stallMs)."

@@ -81,3 +81,8 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache: bool = False
     reuse: Literal["safe", "content"] = "safe"
     allow_failures: bool = False
+
+    @property
+    def caps_usage(self) -> bool:
+        """Whether a cap is set that can only be kept if tokens are counted."""
+        return (self.max_tokens, self.max_cost, self.budget) != (None,) * 3

@@ -1,7 +1,32 @@
-"""How text looks on a terminal, and in a file's name."""
+"""How text, numbers and lists look in a message, on a terminal, and in a file's name."""
 
 import re
 import shlex
+from collections.abc import Iterable
+from itertools import islice
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {plural(noun, number)}"
+
+
+def plural(noun: str, number: int) -> str:
+    return noun if number == 1 else f"{noun}s"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def listed(names: Iterable[str], most: int = 3, count: int | None = None) -> str:
+    """Return "a, b, c and 2 more". Given the `count` of all, it reads only those that it shows."""
+    some = list(names if count is None else islice(names, most))
+    more = (count or len(some)) - most
+    return ", ".join(some[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def clip(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def text_width(text: str) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -54,6 +55,34 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     raise UnfitValue(f"holds a {type(value).__name__}, which is not JSON")
+
+
+def from_python(value: Any) -> Any:
+    """Like `plain`, but it also takes dataclasses, models, paths, dates and the like."""
+    if value is None or type(value) in (str, int, float, bool):
+        return plain(value)
+    try:
+        text = json.dumps(value, default=_simpler)
+        return plain(json.loads(text))
+    except UnfitValue:
+        raise
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UnfitValue(f"is not JSON: {error}") from None
+
+
+def _simpler(value: Any) -> Any:
+    import msgspec
+
+    return msgspec.to_builtins(value, enc_hook=_foreign, str_keys=True)
+
+
+def _foreign(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump(mode="json")
+    advice = "; is an `await` missing?" if hasattr(value, "__await__") else ""
+    raise UnfitValue(f"holds a {type(value).__name__}, which is not JSON{advice}")
 
 
 def has_more_items(text: str | bytes | bytearray, most: int) -> bool:

@@ -111,10 +111,7 @@ def check_enforceable(backend: Backend, model: str | None, settings: Settings) -
     """Pause rather than run under a cap that could never be reached."""
     if backend.placeholder:
         return
-    if (
-        not backend.metered
-        and (settings.max_tokens, settings.max_cost, settings.budget) != (None,) * 3
-    ):
+    if not backend.metered and settings.caps_usage:
         raise Paused(
             UNMETERED,
             f"The {backend.name} backend reports no tokens, so --max-tokens, --max-cost and"

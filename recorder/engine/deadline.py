@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from flowtape._recorder.clock import now
+from flowtape._recorder.errors import no_answer_within, no_sign_of_life_for
 
 TICK_SECONDS = 0.1
 
@@ -87,8 +88,8 @@ class Deadline:
 
     def explain(self) -> str:
         if self._used >= self._total:
-            return f"No answer within {self._total:g} s (--timeout, or timeoutMs)."
-        return f"No sign of life for {self.idle:g} s (--idle-timeout, or stallMs)."
+            return no_answer_within(self._total)
+        return no_sign_of_life_for(self.idle)
 
     def expire_if_due(self, moment: float) -> bool:
         ends = min(self._began + self._total - self._used, self.last_sign + self.idle)
