@@ -145,7 +145,7 @@ async def _await_uncancellable(task: asyncio.Task[None]) -> None:
 
 def _end(attempt: Attempt, scheduler: Scheduler, journal: MemoryWriter) -> None:
     ended = _ending(attempt, scheduler)
-    ended.cacheable = scheduler.files.cache.cacheable if scheduler.files.cache else None
+    ended.cacheable = scheduler.files.cache.note_end() if scheduler.files.cache else None
     reason: Literal["unawaited", "paused", "interrupted"] = (
         ended.status if ended.status == "paused" or ended.status == "interrupted" else "unawaited"
     )

@@ -67,6 +67,8 @@ async def _are_files_in_question(launch: Launch, recording: Recording) -> bool:
     """This spares the usual resume a second run of its script."""
     if not recording.run.files.trees:
         return False
+    if recording.run.files.written_by and _may_supersede(launch, recording.run):
+        return True
     journal = MemoryWriter(recording.first(len(recording.events)))
     begin(launch := replace(launch, plan=True), journal)
     files, run = Files(launch, journal, ()), journal.recording.run
@@ -76,6 +78,14 @@ async def _are_files_in_question(launch: Launch, recording: Recording) -> bool:
         await files.close()
     half_made = any(ref in run.files.written_by for call in Unfinished(run) for ref in call.refs)
     return half_made or bool(run.files.disturbed or run.files.worktree_trees)
+
+
+def _may_supersede(launch: Launch, run: Run) -> bool:
+    """Return whether a finished call may have to run again although no file has changed."""
+    last = run.latest
+    is_same = (launch.script.ref, launch.args) == (last.started.script, last.started.args)
+    is_rerun = launch.discards or launch.restarts or last.started.discards
+    return bool(not is_same or is_rerun or last.children or any(c.error for c in last.calls))
 
 
 async def _plan(launch: Launch, recording: Recording) -> "FileCheck | None":

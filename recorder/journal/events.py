@@ -147,7 +147,7 @@ class Cached(Part, frozen=True, kw_only=True):
 
 
 class Cacheable(Part, frozen=True, kw_only=True):
-    """The live calls of an attempt that --cache would have saved, and what they cost before."""
+    """The live calls of an attempt that --cache might have saved, and what they cost."""
 
     calls: int
     usage: Usage

@@ -90,7 +90,7 @@ class KeptWorktree(Struct, frozen=True, kw_only=True):
 
 
 class CouldSave(Struct, frozen=True):
-    """The latest attempt's live calls that --cache would have saved, and what they cost before."""
+    """The latest attempt's live calls that --cache might have saved, and what they cost."""
 
     calls: int
     usage: Totals

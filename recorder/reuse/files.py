@@ -15,13 +15,15 @@
 7. A command (`exec`) is free, so it is never in doubt: it runs again, on the files as they are.
    So does one that follows a live command, which may have changed what no snapshot sees.
    `commands.py` has the other reasons.
+8. The edits of finished calls that are not reused come out before the first live call. That is in
+   doubt unless all of them can, exactly and safely (`superseded.py`).
 
 The answer `keep` uses those results, and is journalled so that it is not asked for again. `redo`
 takes out the calls' edits, except in files that the user has changed since, and runs them.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 from itertools import chain, islice
 from operator import attrgetter
@@ -38,6 +40,7 @@ from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.commands import why_run_again
 from flowtape._recorder.reuse.compare import Comparer, Comparison, Disk
 from flowtape._recorder.reuse.question import Doubt, changed_since, listed
+from flowtape._recorder.reuse.superseded import Superseded
 from flowtape._recorder.reuse.undo import Writers, edits_on_disk, entangled, undone
 from flowtape._recorder.reuse.unfinished import Unfinished, session_of
 
@@ -102,6 +105,9 @@ class FileRule:
                 self._deliveries[(call.origin or call).ref][call.attempt] = call.answer_index
         self._reused: set[CallRef] = set()
         self._redone: set[CallRef] = set()
+        # The results of commands that run again on the files as they are.
+        self._stale_commands: list[Call] = []
+        self._superseded = Superseded(run, self._disk, facts.differences_from)
         self._put_back: list[tuple[Call, Call, Comparison]] = []
         self._worktrees: list[Call] = []
         self._is_live = self._has_live_command = False
@@ -118,6 +124,7 @@ class FileRule:
         verdict = self._verdict(call, result, comparison)
         if verdict and result.is_command:
             verdict = replace(verdict, in_doubt=False)
+            self._stale_commands.append(result)
         if verdict and not (verdict.in_doubt and self._answer == "keep"):
             self._check(call, result, verdict, "stale")
             if verdict.in_doubt:
@@ -148,7 +155,9 @@ class FileRule:
             if self._redone and not self._is_live:
                 self._doubt_later_results()
             restarted = [ref for earlier in self._restarted(live) for ref in earlier.refs]
-            writes.revert = self._take_out(restarted)
+            disk.plan(revert := self._take_out(restarted))
+            is_first = self._checks_files and not self._is_live
+            writes.revert = revert | (self._take_out_superseded() if is_first else {})
             self._is_live = True
             self._has_live_command |= any(call.is_command for call in live)
         disk.drop_plans()
@@ -239,7 +248,12 @@ class FileRule:
         if result.ref in self._redo:
             return Verdict("redone", "its edits cannot be told from those of a call that is redone")
         if comparison.behind:
-            late = self._brings_back_others(result, comparison) if self._is_live else None
+            if gone := self._superseded.relied_on(result, comparison.behind, self._reused):
+                message = f"it saw edits of call {gone.call}, which were taken out"
+                return Verdict("edits-missing", message, in_doubt=False)
+            # A neighbour whose edits were taken out may yet be reused, which `settle` will know.
+            spared = self._superseded.taken_out
+            late = self._brings_back_others(result, comparison, spared) if self._is_live else None
             return self._obstacle_to_putting_back(result, comparison) or late
         return self._made_without_tools(call, result) if result.sealed else None
 
@@ -274,12 +288,15 @@ class FileRule:
             return None
         return Verdict("edits-missing", f"{gone}, and {why}", puts_back=True)
 
-    def _brings_back_others(self, result: Call, comparison: Comparison) -> Verdict | None:
+    def _brings_back_others(
+        self, result: Call, comparison: Comparison, spared: Container[CallRef] = ()
+    ) -> Verdict | None:
         for path, steps in comparison.behind.items():
             for author in (author for step in steps for author in step.authors):
                 # One that is not current was left standing by an earlier attempt.
                 if (
-                    author in self._current
+                    (author in self._current or author in self._superseded.taken_out)
+                    and author not in spared
                     and author not in self._reused
                     and author not in result.refs
                 ):
@@ -382,6 +399,16 @@ class FileRule:
         self._redone = set()
         running = {call.ref for call in self._run.latest.calls} - calls
         return proven | self._writable(undone(disk, redone - self._reused - running))
+
+    def _take_out_superseded(self) -> dict[str, Version]:
+        # What is in doubt already is taken out, or not, by the answer to that.
+        settled = self._reused.union(*(doubt.calls for doubt in self.doubts))
+        tested = (self._writers.after(self._deliveries[c.ref]) for c in self._stale_commands)
+        seen = {ref for calls in tested for call in calls for ref in call.refs}
+        plan = self._superseded.plan(self._current, settled, seen, self._writable, self._answer)
+        self.notices += plan.notices
+        self.doubts += plan.doubts
+        return plan.revert
 
     def _writable(self, versions: dict[str, Version]) -> dict[str, Version]:
         return {path: each for path, each in versions.items() if self._can_write(path, each)}

@@ -47,7 +47,7 @@ class Question(Struct, frozen=True):
         lines = [f"  {message}" for message in messages[:MOST_DOUBTS]]
         if len(messages) > MOST_DOUBTS:
             lines.append(f"  and {len(messages) - MOST_DOUBTS:,} more")
-        keep, redo = "goes on with the files as they are", "takes out the half-made edits first"
+        keep, redo = "goes on with the files as they are", "takes out those edits first"
         if results:
             which = f"call{'s' * (len(results) > 1)} {listed([str(c.number) for c in results], 12)}"
             cost = _cost(Tally.of(call.usage for call in results))

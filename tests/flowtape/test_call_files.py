@@ -77,7 +77,9 @@ def test_the_cache_says_what_it_would_save_and_where_a_result_came_from(project,
     project.run(sequence("read a"))
     first = project.path.name
     project.run(sequence("read a"))
-    assert "--cache would have saved 1 call (100 tokens, $0.2500)" in cli("show", "last").stdout
+    assert (
+        "--cache could have saved up to 1 call (100 tokens, $0.2500)" in cli("show", "last").stdout
+    )
     assert json.loads((project.path / "run.json").read_text())["cacheable"]["calls"] == 1
     project.run(sequence("read a"), cache=True)
     run = flowtape.load("last")

@@ -364,7 +364,7 @@ class TestSeveralAttempts:
 
     def test_edits_that_a_replaced_call_left_on_disk_count(self, project):
         project.run(sequence("edit a"))
-        project.resume(sequence("edit a; say better"))
+        project.resume(sequence("edit a; say better"), reuse="content")
         found = self.check(project, "edit a", "edit a; say better")
         assert "call 1 of attempt 1" in found.warnings[0]
 

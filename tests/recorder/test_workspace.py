@@ -381,12 +381,71 @@ class TestCache:
         project.run(script)
         assert len(project.resume(cache=True, rerun=["1"])) == 1
 
-    def test_without_the_flag_the_summary_says_what_it_would_have_saved(self, project, cli):
+    def test_without_the_flag_the_summary_says_what_it_could_have_saved(
+        self, project, cli, monkeypatch
+    ):
         project.run(script := parallel("read README.md", "read src/f1.py", "fetch"))
+        # No other run's journal is read for that.
+        monkeypatch.delattr("flowtape._recorder.engine.files.cache.read")
+        project.run(script, model="other")
+        assert project.latest.ended.cacheable is None
         assert len(project.run(script)) == 3
         assert re.search(
-            r"--cache would have saved 2 calls.*\$0.50", cli("show", project.path).stdout
+            r"--cache could have saved up to 2 calls.*\$0.50", cli("show", project.path).stdout
         )
+
+
+class TestFinishedCallsThatRunAgain:
+    @pytest.fixture
+    def project(self, cli):
+        return Project(cli, ["a", "b"])
+
+    @pytest.mark.parametrize("how", ["edit", "rerun"])
+    def test_they_and_later_calls_start_without_their_old_edits(self, project, how):
+        project.run(sequence("edit b", first := "edit a", last := "edit a; edit new"))
+        if how == "edit":
+            live = project.resume(sequence("edit b", first := "edit a; wait", last))
+        else:
+            live = project.resume(rerun=["2"])
+        assert live == [first, last] and "takes out" in project.notices
+        assert (project.lines("a"), project.lines("new")) == (["a", first, last], [last])
+        assert project.lines("b") == ["b", "edit b"] and project.resume() == []
+
+    def test_later_results_that_are_reused_get_their_edits_back(self, project):
+        writers = parallel("edit a; wait; unknown", "edit b; wait; unknown")
+        project.run(f"[await agent('read a'), {writers}]")
+        tree = project.tree()
+        assert project.resume(f"[await agent('read a; wait'), {writers}]") == ["read a; wait"]
+        assert "edit a" not in project.latest.result[0]
+        assert project.tree() == tree and project.resume() == []
+
+    def test_a_result_that_saw_the_old_edits_is_not_reused_without_them(self, project):
+        project.run(sequence("edit a", "read a"))
+        assert project.resume(sequence("say no", "read a")) == ["say no", "read a"]
+        assert project.lines("a") == ["a"]
+
+    def test_a_removed_call_that_a_reused_one_built_on_keeps_its_edits(self, project):
+        project.run(sequence("edit a", "read a"))
+        assert project.resume(sequence("read a", "read b")) == ["read b"]
+        assert project.lines("a") == ["a", "edit a"] and "built on it" in project.notices
+
+    @pytest.mark.parametrize(("answer", "copies"), [("keep", 2), ("redo", 1)])
+    @pytest.mark.parametrize("doubt", ["a command", "committed", "mixed"])
+    def test_where_that_is_not_certain_it_asks(self, project, doubt, answer, copies):
+        prompt = "shell a" if doubt == "a command" else "edit a"
+        project.run(parallel(prompt, *["wait; " * 20 + "edit a"] * (doubt == "mixed")))
+        if doubt == "committed":
+            project.commit()
+        assert doubt in question(project, rerun=["1"])
+        project.resume(rerun=["1"], changed=answer)
+        assert project.lines("a").count(prompt) == copies and project.resume() == []
+
+    def test_a_file_that_the_user_changed_since_is_left_alone(self, project):
+        project.run(sequence("edit a"))
+        project.add_line("a")
+        project.resume(sequence("edit a; wait"))
+        assert project.lines("a")[:3] == ["a", "edit a", "by hand"]
+        assert "a has old edits of call 1" in project.notices
 
 
 class TestWorktrees:

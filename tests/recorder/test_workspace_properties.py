@@ -169,8 +169,6 @@ class World(Project):
 
     def edit_script(self):
         self.program.steps[name := self.chance.choice([*self.program.steps])].append("wait")
-        # As in any resume, calls after a changed one run again, on the files as they are.
-        self.leave_standing()
         return name
 
     def act(self):

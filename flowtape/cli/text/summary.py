@@ -147,7 +147,7 @@ def _files(recording: Recording, summary: Summary) -> Iterator[str]:
         calls, usage = figures.count(saving.calls, "call"), saving.usage
         cost = "" if usage.cost_usd is None else f", {figures.cost(usage)}"
         known = usage.input_tokens or usage.output_tokens
-        yield f"--cache would have saved {calls}" + (
+        yield f"--cache could have saved up to {calls}" + (
             f" ({figures.tokens(usage)} tokens{cost})" if known else ""
         )
 

@@ -1,4 +1,4 @@
-"""Takes results from other runs, or without --cache, counts those that it could have taken.
+"""Takes results from other runs, for --cache.
 
 Each run's folder has a `keys` file with the end of each result's key, so that only a journal that
 holds a wanted result is read.
@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from flowtape._recorder.clock import now
+from flowtape._recorder.engine.files import cache_hint
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.errors import JournalError
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 KEYS = "keys"
 # Hex digits that are kept of each key.
 _KEY_LENGTH = 16
-# Without --cache, only so many of the latest runs are looked at.
-_RUNS_FOR_A_HINT = 30
 
 
 class Cache:
@@ -44,7 +43,6 @@ class Cache:
         self._run = journal.recording.run
         self._results: dict[str, tuple[Run, dict[str, list[Call]]]] = {}
         self._differences: dict[tuple[str, int, int], dict[str, bool] | None] = {}
-        self._would_save: list[Tally] = []
         self._keys_file: int | None = None
 
     def remember(self, calls: Iterable[Call]) -> None:
@@ -61,13 +59,15 @@ class Cache:
             os.close(self._keys_file)
 
     def may_have(self, call: Call) -> bool:
-        return call.made.key[-_KEY_LENGTH:] in self._runs_by_key
+        return self._launch.settings.cache and call.made.key[-_KEY_LENGTH:] in self._runs_by_key
 
-    @property
-    def cacheable(self) -> ev.Cacheable | None:
-        if not self._would_save:
+    def note_end(self) -> ev.Cacheable | None:
+        """Leave what later runs' hints need, and return the most that --cache could have saved."""
+        store = self._launch.store
+        cache_hint.remember(store, self._run)
+        if self._launch.settings.cache or not (calls := cache_hint.made_before(store, self._run)):
             return None
-        return ev.Cacheable(calls=len(self._would_save), usage=_usage(Tally.of(self._would_save)))
+        return ev.Cacheable(calls=len(calls), usage=_usage(Tally.of(c.usage for c in calls)))
 
     async def take(self, call: Call, router: Router) -> Call | None:
         """Return a result of another run that this call may have. Its edits have been applied."""
@@ -88,17 +88,13 @@ class Cache:
             if rule.identity_of(result) in self._used:
                 continue
             self._used.add(rule.identity_of(result))
-            if not self._launch.settings.cache:
-                self._would_save.append(_cost_of(result))
-                return None
             return result if await self._copy(run, result, call) else None
         return None
 
     @cached_property
     def _runs_by_key(self) -> dict[str, list[str]]:
         store, found = self._launch.store, defaultdict(list)
-        others = [each for each in store.ids() if each != self._run.id]
-        for run_id in others if self._launch.settings.cache else others[:_RUNS_FOR_A_HINT]:
+        for run_id in (each for each in store.ids() if each != self._run.id):
             with suppress(OSError, ValueError), open(f"{store.runs}/{run_id}/{KEYS}") as file:
                 keys = file.read()
                 for key in {keys[at : at + _KEY_LENGTH] for at in range(0, len(keys), _KEY_LENGTH)}:

@@ -1,0 +1,72 @@
+"""Without --cache, counts the calls that it might have saved. The run must not pay for that.
+
+So this happens once, when an attempt ends, and reads no journal and no file of the project. Each
+run's folder has an `asked` file with a short hash of how each result was asked for.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from hashlib import blake2b
+
+from flowtape._recorder.journal import files
+from flowtape._recorder.journal.inputs import inputs_of
+from flowtape._recorder.journal.model import Call, Run
+from flowtape._recorder.journal.store import Store
+
+FILE = "asked"
+_HASH_BYTES = 8
+_LATEST_RUNS = 30
+
+
+def remember(store: Store, run: Run) -> None:
+    """Let later runs count the latest attempt's results."""
+    if hashes := b"".join(_hash(run, call) for call in _live_results(run)):
+        with (
+            suppress(OSError),
+            open(store.runs / run.id / FILE, "ab", opener=files.private) as file,
+        ):
+            file.write(hashes)
+
+
+def made_before(store: Store, run: Run) -> list[Call]:
+    """Return the latest attempt's live calls that other runs made too, and that may be cached."""
+    if run.latest.started.discards or not (calls := _live_results(run)):
+        return []
+    hashes = [_hash(run, call) for call in calls]
+    wanted, found = set(hashes), Counter[bytes]()
+    for run_id in [each for each in store.ids() if each != run.id][:_LATEST_RUNS]:
+        with suppress(OSError):
+            theirs = (store.runs / run_id / FILE).read_bytes()
+            pieces = (theirs[at : at + _HASH_BYTES] for at in range(0, len(theirs), _HASH_BYTES))
+            found.update(filter(wanted.__contains__, pieces))
+        if len(found) == len(wanted) == len(hashes):
+            break
+    repeats = []
+    for call, each in zip(calls, hashes, strict=True):
+        # Each result serves once a run.
+        if found[each] and _may_be_cached(run, call):
+            found[each] -= 1
+            repeats.append(call)
+    return repeats
+
+
+def _live_results(run: Run) -> list[Call]:
+    return [c for c in run.latest.calls if c.state == "done" and c.tries and c.is_agent]
+
+
+def _hash(run: Run, call: Call) -> bytes:
+    started, first = run.latest.started, call.tries[0].started
+    where = None if call.sealed else (started.cwd, started.settings.command)
+    asked = (call.made.key, first.backend, first.model, started.function, where)
+    return blake2b(ascii(asked).encode(), digest_size=_HASH_BYTES).digest()
+
+
+def _may_be_cached(run: Run, call: Call) -> bool:
+    """Judge the other run's call by what this one did."""
+    if call.sealed:
+        return True
+    if call.worktree or call.continued or call.denied or inputs_of(call, "").network:
+        return False
+    if call.tries[0].started.tools == "unknown":
+        return call.ref not in run.files.written_by
+    return not any(tool.writes and not (tool.access and tool.access.edited) for tool in call.tools)
