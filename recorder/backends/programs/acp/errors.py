@@ -37,7 +37,7 @@ def failure(error: Event, *, prompted: bool) -> BackendError:
         text = f"{text}: {str(data['details'])[:10_000]}"
     if code == _AUTH_REQUIRED:
         return BackendError("auth", f"{text} Log in with the agent itself, or set its key.")
-    if not prompted and LOST_RACE.search(text):
+    if LOST_RACE.search(text):
         return BackendError("server", text)
     worded = next((kind for words, kind in _KINDS if re.search(words, text, re.I)), None)
     # Gemini CLI says 500 also for an error that had no status.
