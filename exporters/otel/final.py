@@ -1,12 +1,9 @@
 """Which parts of a run will never change again. Spans and metrics describe only those."""
 
-from flowtape._recorder.clock import SECOND, now
+from flowtape._recorder.clock import QUIET, now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
-
-# Another client's files don't say whether it is still at work, and an agent can be silent for long.
-QUIET = 15 * 60 * SECOND
 
 
 def ending_of(recording: Recording, attempt: Attempt) -> ev.Ending | None:

@@ -11,17 +11,18 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from flowtape._exporters.otel.final import QUIET
-from flowtape._recorder.clock import SECOND, now
+from flowtape._recorder.clock import QUIET, SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.fold import MisplacedEvent
+from flowtape._recorder.journal.model import Attempt
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.project import claude_home, same_project
 from flowtape._replay.claude.convert.recording import recording_of
 from flowtape._replay.claude.files import find
 from flowtape._replay.claude.files.client_process import ClientProcess
+from flowtape._replay.claude.files.places import state_of
 from flowtape._replay.claude.files.read import gather
 from flowtape.operations import lookup
 
@@ -58,6 +59,14 @@ def follower_of(context: Context, path: Path) -> "Follower | None":
     return None
 
 
+def is_going(latest: Attempt, client: ClientProcess | None = None) -> bool:
+    """Claude Code holds no lock. Where its process cannot be seen, only a long silence tells."""
+    if latest.ended:
+        return False
+    is_alive = client.is_alive() if client else None
+    return abs(now() - latest.last_at) < QUIET if is_alive is None else is_alive
+
+
 class Follower:
     """`reading` is the run as its files last showed it."""
 
@@ -72,27 +81,23 @@ class Follower:
 
     @property
     def is_going(self) -> bool:
-        latest = self.reading.run.latest
-        if latest.ended:
-            return False
-        is_alive = self._client.is_alive() if self._client else None
-        return abs(now() - latest.last_at) < QUIET if is_alive is None else is_alive
+        return is_going(self.reading.run.latest, self._client)
 
     def catch_up(self) -> Recording:
         """Return the recording that grows. It is `held` until the run has ended."""
         # Asked first, so that the last reading is made after the client's last write.
-        is_going = self.is_going
-        if (time.monotonic() >= self._due or not is_going) and self._changed() != self._stamp:
+        going = self.is_going
+        if (time.monotonic() >= self._due or not going) and self._changed() != self._stamp:
             self._read()
-            is_going = self.is_going
-        if self._added != (self.reading, is_going):
-            self._added = self.reading, is_going
+            going = self.is_going
+        if self._added != (self.reading, going):
+            self._added = self.reading, going
             try:
-                self._add_news(is_going)
+                self._add_news(going)
             except MisplacedEvent:
                 self._start_over()
-                self._add_news(is_going)
-        self._grown.held = is_going
+                self._add_news(going)
+        self._grown.held = going
         return self._grown
 
     def _files(self) -> find.Files:
@@ -103,11 +108,7 @@ class Follower:
     def _changed(self) -> list[object]:
         files = self._files()
         paths = (files.journal, files.run_file, *files.sessions, *files.transcripts.values())
-        stamp: list[object] = []
-        for path in filter(None, paths):
-            with suppress(OSError):
-                stamp.append((path, (status := path.stat()).st_size, status.st_mtime_ns))
-        return stamp
+        return [(path, state_of(str(path))) for path in paths if path]
 
     def _read(self) -> None:
         began, context = time.monotonic(), self._context
@@ -124,11 +125,11 @@ class Follower:
         self._seen: set[Hashable] = set()
         self._added = None
 
-    def _add_news(self, is_going: bool) -> None:
+    def _add_news(self, going: bool) -> None:
         """Raise MisplacedEvent if this reading numbers the calls in another way than the last."""
         for identity, event in _identified(self.reading):
             # What the files lack so far may be on its way.
-            if identity not in self._seen and not (is_going and type(event) is ev.Noted):
+            if identity not in self._seen and not (going and type(event) is ev.Noted):
                 self._seen.add(identity)
                 self._grown.fold(event, b"")
 

@@ -74,7 +74,7 @@ async def resume(
         recording.run.require_original("resumed")
         lookup.require_trust(context, recording, how.trust)
         if not (how.plan or how.force):
-            _refuse_if_going(context, recording)
+            _refuse_if_going(context, recording, found)
         launch = _launch(context, recording, in_place, how, options)
         launch = await answered(launch, as_stored := _as_stored(recording, in_place))
         async with prepared(launch) as attempt:
@@ -105,22 +105,24 @@ def _updated_copy(
     return path, recording_of(client_run, context)
 
 
-def _refuse_if_going(context: Context, recording: Recording) -> None:
-    """Claude Code holds no lock, so only an ending or a long silence shows that it has stopped."""
+def _refuse_if_going(context: Context, recording: Recording, path: Path) -> None:
     run = recording.run
     if not (run.attempts and run.latest.imported) or run.latest.ended:
         return
-    from flowtape._exporters.otel.final import QUIET
+    from flowtape.operations.client_watch import Follower, is_going
 
     # A copy in the store knows only what had happened when it was imported.
     if context.store.holds(recording.path) and (imported := run.created.imported):
-        with suppress(FlowtapeError, OSError):
-            run = lookup.open_with_stored_copy(context, Path(imported.path)).run
-    if run.attempts and not run.latest.ended and abs(silent := now() - run.latest.last_at) < QUIET:
+        path = Path(imported.path)
+    latest, going = run.latest, is_going(run.latest)
+    with suppress(FlowtapeError, OSError):
+        follower = Follower(context, path)
+        latest, going = follower.reading.run.latest, follower.is_going
+    if going:
         raise InputError(
             f"Claude Code may still be running {run.id}: it has not ended, and was at work"
-            f" {max(silent, 0) // SECOND:,} s ago. Its agents would then run twice. Wait for it,"
-            " or if you know that it has stopped, add --force."
+            f" {max(now() - latest.last_at, 0) // SECOND:,} s ago. Its agents would then run twice."
+            " Wait for it, or if you know that it has stopped, add --force."
         )
 
 

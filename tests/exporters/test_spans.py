@@ -3,10 +3,9 @@ from pathlib import Path
 import pytest
 
 from flowtape._exporters.otel.config import SignalOptions
-from flowtape._exporters.otel.final import QUIET
 from flowtape._exporters.otel.ids import valid_traceparent
 from flowtape._exporters.otel.spans import finished_spans
-from flowtape._recorder.clock import now
+from flowtape._recorder.clock import QUIET, now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
 from tests.support.billed_runs import attempt

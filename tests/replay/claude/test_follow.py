@@ -77,6 +77,22 @@ def test_it_ends_when_the_client_is_gone_or_long_silent(live, monkeypatch):
     assert run.steps == []
 
 
+def test_resume_goes_by_the_clients_process_and_not_by_its_silence(live, monkeypatch):
+    run = live("parallel", 4)
+    began = client_watch.now()
+    stored = flowtape.import_runs().runs[0].run_id
+    (run.home / "sessions").mkdir()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as client:
+        described = {"pid": client.pid, "sessionId": run.session_id, "startedAt": 1}
+        (run.home / f"sessions/{client.pid}.json").write_text(json.dumps(described))
+        monkeypatch.setattr(client_watch, "now", lambda: began + 3600 * 10**6)
+        for reference in (run.folder, stored):
+            with pytest.raises(flowtape.InputError, match="may still be running"):
+                flowtape.resume(reference, backend="dry")
+    monkeypatch.setattr(client_watch, "now", lambda: began)
+    assert flowtape.resume(stored, backend="dry").ok
+
+
 def test_no_key_writes_to_the_clients_folder(live):
     run = live("parallel", 4)
     tracker = CallTracker(client_watch.Follower(Context.current(), run.folder).catch_up())
