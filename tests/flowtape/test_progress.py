@@ -84,6 +84,14 @@ def test_calls_of_a_dead_run_are_unfinished():
     assert "640/1,000 live calls" in text
 
 
+def test_only_agents_count_against_the_cap_on_calls():
+    journal = Journal()
+    journal.call("agent")
+    journal.add(ev.CallMade(call=2, prompt="true", options={"backend": "exec"}, after=0, at=EPOCH))
+    journal.add(ev.TryStarted(call=2, backend="exec", at=EPOCH))
+    assert "1/1,000 live calls" in frame(journal)[-1]
+
+
 def test_wide_text_lines_up():
     journal = Journal()
     for label in ("plain", "日本語のラベル", "한국어" * 20, "e\u0301te\u0301"):

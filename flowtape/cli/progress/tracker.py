@@ -148,7 +148,7 @@ class CallTracker:
             calls[state][number], self._states[number] = call, _CODES[state]
             self.counts[state] += 1
             if not call.asks_a_person:
-                if call.live:
+                if call.live and call.is_agent:
                     self._live_calls.add(number)
             elif state == "running" and not self.attempt.dry:
                 self.questions[number] = call
