@@ -135,11 +135,7 @@ declare const budget: {
 /** Each method adds a line to the run's log. */
 declare const console: Record<'log' | 'info' | 'debug' | 'warn' | 'error', (...parts: unknown[]) => void>
 
-declare function setTimeout<Given extends unknown[]>(
-  callback: (...given: Given) => void,
-  milliseconds?: number,
-  ...given: Given
-): number
+declare function setTimeout(callback: () => void, milliseconds?: number): number
 declare function clearTimeout(timer: number | undefined): void
 
 interface DateConstructor {

@@ -11,7 +11,7 @@ export const meta = {
 
 const PRIORITIES = ['high', 'medium', 'low']
 // The others have no tools, so they could neither read the code nor change it.
-const BACKENDS = ['claude', 'codex', 'command']
+const BACKENDS = ['claude', 'codex', 'gemini', 'opencode', 'acp', 'command']
 
 const BRANCH =
   'all that this branch changes, uncommitted edits and new files included (run `git merge-base BASE HEAD` with' +

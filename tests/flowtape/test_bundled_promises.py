@@ -112,7 +112,7 @@ def test_those_who_search_can_be_given_the_runs_tools(name, user):
         ("bughunt", {"maxRounds": 1, "quietRounds": 2}, "quietRounds"),
         ("bughunt-lite", {"maxRounds": 2}, 'no argument "maxRounds"'),
         ("deep-research", {"question": "Why?", "breadth": "3"}, "breadth cannot be"),
-        ("review-loop", {"fixer": "openai"}, "claude|codex|command"),
+        ("review-loop", {"fixer": "openai"}, "claude|codex|gemini|opencode|acp|command"),
         ("until-green", {"task": "Do"}, '"check" is missing'),
         ("until-green", {"check": []}, "check cannot be"),
         ("gated-steps", {"steps": [STEP, {"prompt": "Do"}]}, '"gate" is missing. Step 2'),

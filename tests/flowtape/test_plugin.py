@@ -220,6 +220,13 @@ def test_setup_needs_the_client_and_leaves_a_skill_of_the_users_alone(cli, monke
     assert not flowtape.setup("codex", remove=True).changes and skill.read_text() == "mine"
 
 
+def test_codex_passes_on_what_the_other_clients_need():
+    from flowtape._recorder.backends.programs.acp.gemini import _ACCOUNT
+    from flowtape.operations.setup.codex import PASSED
+
+    assert {*_ACCOUNT, "FLOWTAPE_GEMINI_BIN", "FLOWTAPE_OPENCODE_BIN"} <= set(PASSED)
+
+
 def test_the_mod_hands_over_the_variables_that_an_export_reads():
     mod = (common.PLUGIN / "hooks/register.js").read_text()
     handed = set(re.findall(r"(\w+): \$\.env\.get\('\1'\)", mod))

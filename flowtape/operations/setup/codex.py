@@ -20,7 +20,9 @@ PACKAGE = "@openai/codex"
 # Codex gives a server only the variables that are listed for it. Their values are never stored.
 PASSED = (
     *(f"FLOWTAPE_{name.upper()}" for name in SETTINGS if name not in TABLES),
-    *("FLOWTAPE_HOME", "FLOWTAPE_CLAUDE_BIN", "FLOWTAPE_CODEX_BIN"),
+    *(f"FLOWTAPE_{name}_BIN" for name in ("CLAUDE", "CODEX", "GEMINI", "OPENCODE")),
+    "FLOWTAPE_HOME",
+    *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
     *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "CODEX_HOME", "CODEX_API_KEY", "CLAUDE_CONFIG_DIR"),
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
     *("OPENAI_API_KEY", "OPENAI_BASE_URL", "SSL_CERT_FILE", "SSL_CERT_DIR"),
@@ -29,7 +31,7 @@ PASSED = (
     "OTEL_SDK_DISABLED",
 )
 # So are any others of these kinds that are set when setup runs.
-PASSED_IF_SET = ("FLOWTAPE_", "OTEL_", "ANTHROPIC_", "OPENAI_")
+PASSED_IF_SET = ("FLOWTAPE_", "OTEL_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "OPENCODE_")
 _HEADER = re.compile(rf"^\[mcp_servers\.{OWN_NAME}\][^\n]*\n", re.MULTILINE)
 
 
