@@ -5,8 +5,17 @@ from typing import Any
 from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.model import Call, Run, Tally
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.summary import Totals
 from flowtape._replay.audit.reasons import Decision, explain_plan
+
+
+class LastTime(Struct, frozen=True):
+    """What those of the live calls that once finished used then: the best guide to their cost."""
+
+    calls: int
+    usage: Totals
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -21,6 +30,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     error: str | None
     notices: list[str]
     decisions: list[Decision]
+    last_time: LastTime | None
 
 
 def plan_of(planned: Recording) -> Plan:
@@ -37,4 +47,18 @@ def plan_of(planned: Recording) -> Plan:
         error=attempt.outcome.error.message if isinstance(attempt.outcome, ev.Threw) else None,
         notices=[notice.message for notice in attempt.notices],
         decisions=decisions,
+        last_time=_last_time(planned.run, decisions),
     )
+
+
+def _last_time(run: Run, decisions: list[Decision]) -> LastTime | None:
+    finished = (call for each in run.attempts[:-1] for call in each.calls if call.answer)
+    by_key = {call.made.key: call for call in finished}
+    earlier: list[Call] = []
+    for each in decisions:
+        is_edited = each.reason in ("prompt-changed", "option-changed")
+        call = run.call(each.cause) if is_edited and each.cause else by_key.get(each.key)
+        if each.decision == "live" and call and call.answer:
+            earlier.append(call.origin or call)
+    spent = Tally.of(call.usage for call in earlier)
+    return LastTime(len(earlier), Totals.of(spent)) if spent.tokens else None

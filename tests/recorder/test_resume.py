@@ -180,3 +180,5 @@ def test_a_plan_says_what_its_live_calls_cost_last_time(cli, api):
     edited = '["one, edited", "two", "three", "new"]'
     plan = cli("resume", "last", "--plan", "--rerun", 2, "--args", edited).stdout
     assert f"Last time, 2 of the 3 live calls used {tokens:,} tokens" in plan
+    last = flowtape.plan(run, rerun=2, args=json.loads(edited)).last_time
+    assert (last.calls, last.usage.input_tokens + last.usage.output_tokens) == (2, tokens)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from flowtape._recorder.journal.model import Call, Run, Tally
+from flowtape._recorder.journal.model import Run, Tally
 from flowtape._replay.audit.reasons import Decision
 from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import inline, one_line
@@ -34,28 +34,18 @@ def plan_text(plan: Plan, run: Run) -> str:
         *decision_lines(plan.decisions),
         *plan.notices,
         *([f"Reuse saves {figures.spending(saved)}."] if saved.tokens else []),
-        *_earlier_cost(plan, run),
+        *_earlier_cost(plan),
         f"{_outlook(plan)} Nothing was spent or written.",
     ]
     return "\n".join(map(inline, lines))
 
 
-def _earlier_cost(plan: Plan, run: Run) -> Iterator[str]:
-    """The best guide to what the live calls will cost is what they cost when they last finished."""
-    finished = (call for each in run.attempts[:-1] for call in each.calls if call.answer)
-    by_key = {call.made.key: call for call in finished}
-    earlier: list[Call] = []
-    for each in plan.decisions:
-        is_edited = each.reason in ("prompt-changed", "option-changed")
-        call = run.call(each.cause) if is_edited and each.cause else by_key.get(each.key)
-        if each.decision == "live" and call and call.answer:
-            earlier.append(call.origin or call)
-    spent = Tally.of(call.usage for call in earlier)
-    if spent.tokens:
-        which = f"{len(earlier):,} of the {plan.calls['live']:,} live calls"
-        if len(earlier) == plan.calls["live"]:
-            which = f"the live call{'s' * (len(earlier) > 1)}"
-        yield f"Last time, {which} used {figures.spending(spent)}."
+def _earlier_cost(plan: Plan) -> Iterator[str]:
+    if last := plan.last_time:
+        which = f"{last.calls:,} of the {plan.calls['live']:,} live calls"
+        if last.calls == plan.calls["live"]:
+            which = f"the live call{'s' * (last.calls > 1)}"
+        yield f"Last time, {which} used {figures.spending(last.usage)}."
 
 
 def _outlook(plan: Plan) -> str:
