@@ -44,5 +44,8 @@ class Context(Struct, frozen=True, kw_only=True):
         """Return the absolute form of a path that a user gave."""
         path = Path(given)
         if path.parts[:1] == ("~",):
-            return home_folder(self.environment).joinpath(*path.parts[1:])
-        return self.cwd / os.path.expanduser(path)
+            path = home_folder(self.environment).joinpath(*path.parts[1:])
+        parts = (self.cwd / os.path.expanduser(path)).parts
+        # `..` after a link leads up from its target. Links after the last `..` stay as they are.
+        end = max((number for number, part in enumerate(parts, 1) if part == ".."), default=1)
+        return Path(os.path.realpath(Path(*parts[:end])), *parts[end:])

@@ -25,6 +25,8 @@ _BLOCKS = {
     "tool_result": ("tool_use_id", "is_error"),
     "image": (),
 }
+# And of an ACP agent's update. Despite their names, its chunks were joined before they were stored.
+_UPDATE = ("sessionUpdate", "kind", "title", "rawInput", "content")
 
 
 class Attachments(Struct, frozen=True):
@@ -74,6 +76,8 @@ def _row(line: str) -> Any:
                 return {"type": speaker, "message": {"content": _content(content)}}
             case {"type": "item.completed", "item": dict(item)}:
                 return {"type": "item.completed", "item": _without_images(item)}
+            case {"sessionUpdate": "agent_message_chunk" | "agent_thought_chunk" | "tool_call"}:
+                return {name: _without_images(row[name]) for name in _UPDATE if name in row}
     return None
 
 
@@ -96,6 +100,8 @@ def _without_images(value: Any) -> Any:
     match value:
         case {"type": "image" | "audio" as kind}:
             return {"type": kind}
+        case {"blob": str(), "uri": uri}:
+            return {"uri": uri}
         case dict():
             return {name: _without_images(item) for name, item in value.items()}
         case list():

@@ -1,6 +1,5 @@
 """Writes the files as they were when a call ended into a new folder."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -46,8 +45,7 @@ def checkout(
     recording.run.require_original("checked out")
     found = lookup.find_call(recording.run.attempt(attempt), call)
     source = found.origin or found
-    if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
-        raise InputError(f"{target} exists already. Name a new folder, or an empty one.")
+    lookup.require_unused(context, target, recording)
     with opened_contents(context, recording) as contents:
         tree = _tree_after(source, recording, contents)
         require_trust(context, recording, [source.ref], trust)

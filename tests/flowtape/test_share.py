@@ -143,6 +143,30 @@ def test_nothing_planted_is_in_the_copy_and_the_commands_open_it(planted, flags)
     assert flowtape.usage("out").total == flowtape.usage("last").total
 
 
+def test_an_acp_agents_transcript_is_shared_without_secrets_or_images(planted):
+    text = {"type": "text", "text": f"spoken {SECRET}"}
+    parts = [{"type": "content", "content": e} for e in (text, {"type": "image", "data": "pixels"})]
+    rows = [
+        {"sessionUpdate": "agent_thought_chunk", "content": text},
+        {"sessionUpdate": "tool_call", "kind": "read", "content": parts, "rawOutput": "pixels"},
+        {"sessionUpdate": "agent_message_chunk", "content": text},
+    ]
+    for path in planted.path.glob("transcripts/*"):
+        path.write_text("\n".join(map(json.dumps, rows)))
+    shared = flowtape.share("last", "out", transcripts=True)
+    first = min(Path("out").glob("transcripts/*"), default=None)
+    assert shared.transcripts and first and first.read_text().count("spoken") == 3
+    assert not re.search("pl4nted|pixels", everything_in("out"))
+
+
+def test_a_path_that_goes_up_is_printed_as_where_it_leads(planted):
+    Path("deep/er").mkdir(parents=True)
+    Path("link").symlink_to("deep/er")
+    assert flowtape.share("last", "link/../out").path == str(Path("deep/out").resolve())
+    (sent,) = flowtape.export("last", otlp_file="deep/../spans").exports
+    assert sent.destination == str(Path("spans").resolve())
+
+
 def test_it_says_what_it_removed_and_replaces_nothing(planted):
     said = command("share", "last", "-o", "out")
     for kind in ("secrets", "home paths", "user names", "keys, hashes and ids", "transcripts"):
@@ -154,6 +178,11 @@ def test_it_says_what_it_removed_and_replaces_nothing(planted):
     with pytest.raises(flowtape.InputError, match="Transcripts are content"):
         flowtape.share("last", "other", content=False, transcripts=True)
     assert everything_in("out") == before and not Path("other").exists()
+
+
+def test_a_checkout_is_not_written_among_the_runs(planted):
+    with pytest.raises(flowtape.InputError, match="among recorded runs"):
+        flowtape.checkout("last", 1, planted.path.parent / "new")
 
 
 def test_a_copy_is_never_resumed_or_acted_on_also_from_the_store(cli):
