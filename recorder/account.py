@@ -23,6 +23,10 @@ def user_of(environment: Mapping[str, str]) -> str | None:
     for variable in ("FLOWTAPE_USER", "LOGNAME", "USER"):
         if name := environment.get(variable, "").strip():
             return well_formed(name)
+    return login_name()
+
+
+def login_name() -> str | None:
     # A container may run as a user id that has no name.
     with suppress(KeyError):
         return well_formed(pwd.getpwuid(os.getuid()).pw_name)

@@ -12,8 +12,8 @@ from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.authored import ChangedFile, changed_files, status_of
-from flowtape._recorder.journal.history import Version
+from flowtape._recorder.journal.authored import ChangedFile, changed_files
+from flowtape._recorder.journal.history import Version, status_of
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import Writer
 from flowtape._recorder.values import well_formed

@@ -16,8 +16,8 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import CallRef
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import Writer
-from flowtape._recorder.reuse.question import listed
 from flowtape._recorder.script.source import recorded_script
+from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.contents import RunContents, existing_project
 from flowtape._recorder.workspace.merging import Merger
 from flowtape._recorder.workspace.scratch import Scratch

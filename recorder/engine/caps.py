@@ -6,6 +6,7 @@ from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run, Tally
 from flowtape._recorder.settings import Settings
+from flowtape._recorder.text import count, dollars
 
 # The kinds of pause for a cap that cannot be kept: for want of a price, or of token counts.
 UNPRICED, UNMETERED = "unpriced", "unmetered"
@@ -35,11 +36,11 @@ class Caps:
         return Tally.of([self._spent_before, self._attempt.spent])
 
     def admit_call(self) -> None:
-        """Count one more live call, or pause."""
+        """Count one more live agent, or pause."""
         if self.calls >= (most := self._settings.max_agents):
+            started = count(self.calls, "agent")
             raise Paused(
-                "max_agents",
-                f"The run has made {self.calls:,} live calls, and --max-agents is {most:,}.",
+                "max_agents", f"The run has started {started}, and --max-agents is {most:,}."
             )
         self.admit_try()
         if self._shared:
@@ -68,7 +69,7 @@ class Caps:
     def reached(self) -> Paused | None:
         """Return the cap on spending that is used up, with any overshoot by calls in flight."""
         spent = Tally.of([self._spent_before, self._attempt.spent, *self.estimates.values()])
-        tokens, dollars = self._settings.max_tokens, self._settings.max_cost
+        tokens, most = self._settings.max_tokens, self._settings.max_cost
         if self._attempt.dry:
             return None
         if tokens is not None and spent.tokens >= tokens:
@@ -77,20 +78,20 @@ class Caps:
                 "max_tokens",
                 f"The run has used {spent.tokens:,} tokens, {over} --max-tokens {tokens:,}.",
             )
-        if dollars is not None and spent.priced_usd >= dollars:
-            over = f"${spent.priced_usd - dollars:,.4f} over"
-            cost = f"${spent.priced_usd:,.4f}" + " at the prices now set" * bool(self._repriced)
+        if most is not None and spent.priced_usd >= most:
+            over = f"{dollars(spent.priced_usd - most)} over"
+            cost = dollars(spent.priced_usd) + " at the prices now set" * bool(self._repriced)
             return Paused(
                 "max_cost",
-                f"The run has cost {cost}, {over} --max-cost {dollars:g}.",
+                f"The run has cost {cost}, {over} --max-cost {most:g}.",
             )
-        if self.unmetered and (tokens, dollars) != (None, None):
+        if self.unmetered and (tokens, most) != (None, None):
             return Paused(
                 UNMETERED,
                 "--max-tokens and --max-cost cannot be kept: the server reports no usage."
                 " Limit the run with --max-agents, and drop those caps with `none`.",
             )
-        if dollars is not None and not self._attempt.spent.priced:
+        if most is not None and not self._attempt.spent.priced:
             return Paused(
                 UNPRICED,
                 f"--max-cost cannot be kept: a model without a price answered. {PRICE_HINT}",

@@ -15,6 +15,7 @@ from flowtape._recorder.clock import now
 from flowtape._recorder.engine.errors import CallFailed, Paused
 from flowtape._recorder.engine.live_call import LiveCall
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.history import status_of
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.permissions import NOT_ALLOWED, may_execute, rule_for
 from flowtape._recorder.redaction import redactor_for
@@ -113,6 +114,5 @@ def agents_changes(run: Run) -> list[dict[str, Any]]:
     changes = []
     for path, steps in edits_on_disk(Disk(run.files), agents):
         old, new = steps[0].old, [s for s in steps if not agents.isdisjoint(s.authors)][-1].new
-        status = "added" if old is None else "removed" if new is None else "changed"
-        changes.append({"path": path, "status": status, "version": new})
+        changes.append({"path": path, "status": status_of(old, new), "version": new})
     return changes

@@ -13,9 +13,9 @@ from flowtape._recorder.engine.errors import CallFailed, Paused, stopped_by
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.reuse.answers import kept_answers, questions_of
-from flowtape._recorder.reuse.question import listed
 from flowtape._recorder.reuse.rule import Name
 from flowtape._recorder.settings import HUMAN
+from flowtape._recorder.text import listed, plural
 
 WAITING = "waiting"
 
@@ -68,7 +68,7 @@ class People:
     def pause_if_waiting(self) -> None:
         """Nothing else can move. Waiting needs no process, unless that asks or must time out."""
         if self._open and not (self._due or self._context.launch.waits_for_people):
-            which = f"call{'s' * (len(self._open) > 1)} {listed(map(str, self._open), 10)}"
+            which = f"{plural('call', len(self._open))} {listed(map(str, self._open), 10)}"
             self._context.pause(Paused(WAITING, f"It waits for a person to answer {which}."))
 
     @cached_property

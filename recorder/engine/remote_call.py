@@ -39,6 +39,7 @@ from flowtape._recorder.temporal.orders import digest_of, order_for, with_texts
 from flowtape._recorder.temporal.remote_try import NoWorker, RemoteTry, Withdrawn
 from flowtape._recorder.temporal.server import ServerError
 from flowtape._recorder.temporal.workers import SERVER_PATIENCE
+from flowtape._recorder.text import listed
 
 if TYPE_CHECKING:
     from flowtape._recorder.workspace import transfer
@@ -107,7 +108,7 @@ class RemoteCall(LiveCall):
         except Refused as error:
             raise Paused("setup", f"The files cannot go to a worker. {error}") from None
         if parcel.withheld:
-            names = _listed(parcel.withheld)
+            names = listed(parcel.withheld, _MOST_NAMED)
             self.note("withheld", f"Secret-looking files do not go to workers: {names}.")
         return parcel
 
@@ -198,7 +199,7 @@ class RemoteCall(LiveCall):
             raise BackendError("agent", f"The worker's edits cannot be made: {error}") from None
         self._has_edits = True
         if withheld:
-            names = _listed(withheld)
+            names = listed(withheld, _MOST_NAMED)
             message = f"Call {self._call.number}'s edits to secret-looking files are left out"
             self._context.note("withheld", f"{message}: {names}.", self._call.number)
 
@@ -263,11 +264,6 @@ def _on_our_clock(event: Any, left: Left) -> Any:
     at = min(max(event.at, left.began_at), now())
     started = max(at - max(event.at - event.started, 0), left.began_at)
     return replace(event, started=min(started, at), at=at)
-
-
-def _listed(paths: tuple[str, ...]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else ""
-    return ", ".join(paths[:_MOST_NAMED]) + more
 
 
 async def abandon_rest(context: CallContext) -> None:

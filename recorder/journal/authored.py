@@ -5,15 +5,13 @@ call that was redone, or that the user reverted before another call did the work
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Literal
 
 from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.history import Step, Version
+from flowtape._recorder.journal.history import Status, Step, Version, status_of
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run
 
-Status = Literal["added", "changed", "removed"]
 # The edits of one file in one folder, the oldest first. Others may have changed it between them.
 Series = list[Step]
 # By path: the series of the shared folder, and then that of each worktree.
@@ -73,10 +71,6 @@ def edits_of_run(run: Run, attempt: Attempt) -> Edits:
         was_reverted_by_hand = standing == theirs[: len(standing)]
         edits[path] = [theirs if was_reverted_by_hand else standing]
     return _with_worktrees(run, edits, results_in_use(attempt))
-
-
-def status_of(old: Version, new: Version) -> Status:
-    return "added" if old is None else "removed" if new is None else "changed"
 
 
 def authors_of(series: Iterable[Series]) -> set[CallRef]:

@@ -12,7 +12,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.call_files import CallFiles, files_of, is_unchecked
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, CallState, Try
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.stored import LABEL_LENGTH
+from flowtape._recorder.journal.stored import label_of
 from flowtape._recorder.journal.summary import Totals
 
 # An unfinished call was queued or running when its process died.
@@ -104,7 +104,7 @@ def redacted_label(call: Call, redact: Callable[[str], str]) -> str:
     """The start of a prompt is redacted before it is cut, since the cut may split a secret."""
     if call.made.label:
         return redact(call.made.label)
-    return " ".join(redact(call.prompt[:1000]).split())[:LABEL_LENGTH]
+    return label_of(redact(call.prompt[:1000]))
 
 
 def describe(call: Call, recording: Recording) -> CallReport:

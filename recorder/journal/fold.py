@@ -58,11 +58,6 @@ def _end_try(run: Run, call: Call, at: int) -> None:
         attempt.spent.complete &= last.metered
 
 
-def _run(run: Run, event: ev.RunCreated) -> None:
-    """Only the first line may be one, and that line is not folded: it makes the Run."""
-    _require(False)
-
-
 def _unknown(run: Run, event: ev.Unknown) -> None:
     run.unknown_events.setdefault(event.event, []).append(len(run.attempts))
 
@@ -213,8 +208,8 @@ def _cancel(run: Run, event: ev.CallCancelled) -> None:
     _end_try(run, call, event.at)
 
 
+# RunCreated is not here. Only the first line may be one, and that line makes the Run.
 _STEPS: dict[type, Callable[[Run, Any], object]] = {
-    ev.RunCreated: _run,
     ev.Unknown: _unknown,
     ev.Redacted: _redacted,
     ev.SourceStored: _source,

@@ -17,6 +17,7 @@ from flowtape._recorder.journal import events as ev
 Version = str | None
 # `commit` is a move of HEAD to a descendant, which the user may do without spoiling any result.
 Cause = Literal["agent", "outside", "restored", "reverted", "commit"]
+Status = Literal["added", "changed", "removed"]
 
 
 class Step(Struct, frozen=True, gc=False):
@@ -41,8 +42,12 @@ class Edit(Struct, frozen=True, gc=False):
     authors: tuple[ev.CallRef, ...]
 
     @property
-    def status(self) -> Literal["added", "changed", "removed"]:
-        return "added" if self.old is None else "removed" if self.new is None else "changed"
+    def status(self) -> Status:
+        return status_of(self.old, self.new)
+
+
+def status_of(old: Version, new: Version) -> Status:
+    return "added" if old is None else "removed" if new is None else "changed"
 
 
 class History:

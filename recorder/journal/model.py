@@ -15,8 +15,9 @@ from msgspec import UNSET, Struct, field
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import History
-from flowtape._recorder.journal.stored import Stored, bytes_on_disk, label_of, loaded, whole
+from flowtape._recorder.journal.stored import Stored, bytes_on_disk, label_of, loaded
 from flowtape._recorder.settings import DRY, EXEC, HUMAN
+from flowtape._recorder.text import count
 
 CallRef = ev.CallRef
 Status = ev.Ending | Literal["running"]
@@ -350,10 +351,6 @@ class Attempt(Struct):
     def result(self) -> Any:
         return ev.present(self.outcome.value) if isinstance(self.outcome, ev.Returned) else None
 
-    def with_prompt(self, command: ev.Command) -> ev.Command:
-        """Return a recorded command whole, for comparing it with one that a script issues now."""
-        return whole(command)
-
     @property
     def swallowed_errors(self) -> list[str]:
         """Errors in the script's own code that parallel() or pipeline() turned into null."""
@@ -418,7 +415,7 @@ class Run(Struct):
         if not self.attempts:
             raise InputError(f"Run {self.id} has no attempt, and so no calls to look at.")
         if number is not None and not 0 < number <= len(self.attempts):
-            had = f"{len(self.attempts):,} attempt{'s' * (len(self.attempts) > 1)}"
+            had = count(len(self.attempts), "attempt")
             raise InputError(f"There is no attempt {number}: run {self.id} has {had}.")
         return self.attempts[number - 1 if number else -1]
 

@@ -4,7 +4,6 @@ The run journals an order when it applies it, and removes the file whether or no
 """
 
 import os
-import pwd
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from flowtape._recorder.account import login_name
 from flowtape._recorder.clock import now
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
@@ -26,9 +26,7 @@ OWNER_ONLY = "Only the store's owner can steer a run: give the command as that u
 def new(
     action: ev.Action, attempt: int, call: int | None = None, value: Any = UNSET
 ) -> ev.OrderGiven:
-    moment, user = now(), str(os.getuid())
-    with suppress(KeyError):
-        user = pwd.getpwuid(os.getuid()).pw_name
+    moment, user = now(), login_name() or os.getuid()
     return ev.OrderGiven(
         id=f"{moment}-{os.urandom(4).hex()}",
         action=action,

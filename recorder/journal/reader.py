@@ -33,9 +33,9 @@ NESTING = limits.NESTING + 10
 LINE_ITEMS = limits.STEP_ITEMS + 100
 OPENING = b'{"event":"run"'
 
-_decode = msgspec.json.Decoder(ev.Event).decode
+decode_event = msgspec.json.Decoder(ev.Event).decode
 _KNOWN = {kind.__struct_config__.tag for kind in get_args(ev.Event)}
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class _Frame(msgspec.Struct):
@@ -52,7 +52,7 @@ class _NewerFormat(Exception):
 
 def _event_on(line: bytes) -> ev.Event | ev.Unknown:
     try:
-        event: ev.Event = _decode(line)
+        event: ev.Event = decode_event(line)
     except msgspec.ValidationError:
         frame = msgspec.json.decode(line, type=_Frame)
         if frame.event not in _KNOWN:
@@ -130,7 +130,7 @@ class Reader:
                     event = _event_on(line)
                 except _NewerFormat as newer:
                     return self._refuse_format(newer.format, line, file)
-                except _UNREADABLE as error:
+                except UNREADABLE as error:
                     return self._torn_or_damaged(raw, line, file, error)
                 if link_of(line) != recording.link:
                     return self._locate_change(line, file)

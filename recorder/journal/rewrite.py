@@ -62,10 +62,7 @@ def replace_journal(
                 sync_file(new.fileno())
             (_add_run if is_new else _swap_journal)(stored, draft)
     except OSError as error:
-        raise CannotWrite(
-            f"Cannot write to {folder}: {error.strerror}."
-            " Make room there, or check its permissions."
-        ) from None
+        raise CannotWrite.of(folder, error) from None
 
 
 def _add_run(stored: Recording, draft: Path) -> None:

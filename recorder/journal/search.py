@@ -12,15 +12,12 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.reader import LINE_BYTES
+from flowtape._recorder.journal.reader import LINE_BYTES, UNREADABLE, decode_event
 from flowtape._recorder.needle import Needle, lines_with
 
 Field = Literal["prompt", "result", "error", "tool"]
 
 BLOCK_BYTES = 1 << 20
-
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_decode = msgspec.json.Decoder(ev.Event).decode
 
 
 class Match(Struct, frozen=True, gc=False):
@@ -47,7 +44,7 @@ def matches_in(journal: str, run_id: str, needle: Needle) -> list[Match]:
 
     for line in _likely_lines(journal, lines_in):
         try:
-            event = _decode(line)
+            event = decode_event(line)
             if type(event) is ev.AttemptStarted:
                 attempt = event.number
                 continue
@@ -62,7 +59,7 @@ def matches_in(journal: str, run_id: str, needle: Needle) -> list[Match]:
                     found[Match(run_id, attempt, call, field, excerpt)] = None
                     if type(event) is ev.CallMade:
                         prompts[attempt, event.call] = excerpt
-        except _UNREADABLE:
+        except UNREADABLE:
             continue
     return list(found)
 
@@ -71,8 +68,8 @@ def transcripts_in(journal: str) -> dict[str, tuple[int, int]]:
     """Return the name of each transcript, with the attempt and the call that last wrote to it."""
     found, attempt = {}, 0
     for line in _likely_lines(journal, lambda block: set(lines_with(b'"transcript"', block))):
-        with suppress(*_UNREADABLE):
-            event = _decode(line)
+        with suppress(*UNREADABLE):
+            event = decode_event(line)
             if type(event) is ev.AttemptStarted:
                 attempt = event.number
             elif type(event) is ev.TryStarted and event.transcript:

@@ -11,10 +11,11 @@ import msgspec
 
 from flowtape._recorder.errors import InputError, JournalError
 from flowtape._recorder.journal import files, lock
-from flowtape._recorder.journal.reader import read
+from flowtape._recorder.journal.reader import UNREADABLE, read
 from flowtape._recorder.journal.summary import Overview, overview_of
 from flowtape._recorder.project import project_of, same_project
 from flowtape._recorder.reading import JSON_BYTES, read_file
+from flowtape._recorder.text import listed
 from flowtape._recorder.values import well_formed
 
 PREFIX = "wf_"
@@ -57,9 +58,8 @@ class Store:
         if prefix in found or len(found) == 1:
             return self.runs / found[0]
         if found:
-            listed = ", ".join(found[:5]) + (", ..." if len(found) > 5 else "")
             raise InputError(
-                f"{reference!r} fits {len(found)} runs: {listed}. Give more of the id."
+                f"{reference!r} fits {len(found)} runs: {listed(found, 5)}. Give more of the id."
             )
         raise InputError(f"There is no run {reference!r} in {self.runs}. `flowtape ls` lists them.")
 
@@ -153,5 +153,5 @@ class Store:
     def _saved_overview(self, run_id: str) -> Overview | None:
         try:
             return _decode_overview(read_file(f"{self.runs}/{run_id}/{files.SUMMARY}", JSON_BYTES))
-        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except (OSError, *UNREADABLE):
             return None

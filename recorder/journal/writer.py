@@ -24,6 +24,11 @@ LINES_A_WRITE = 1024
 class CannotWrite(JournalError):
     """The disk refused a write. Everything before it is safe."""
 
+    @classmethod
+    def of(cls, folder: Path, error: OSError) -> "CannotWrite":
+        advice = "Make room there, or check its permissions."
+        return cls(f"Cannot write to {folder}: {error.strerror}. {advice}")
+
 
 def summary_text(recording: Recording) -> bytes:
     """Return the content of its run.json."""
@@ -150,8 +155,5 @@ class Writer(MemoryWriter):
         try:
             yield
         except OSError as error:
-            self._failure = CannotWrite(
-                f"Cannot write to {self._folder}: {error.strerror}."
-                " Make room there, or check its permissions."
-            )
+            self._failure = CannotWrite.of(self._folder, error)
             raise self._failure from None

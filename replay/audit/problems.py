@@ -13,9 +13,10 @@ from flowtape._recorder.journal.findings import Finding, Severity
 from flowtape._recorder.journal.model import Attempt, Call, Run, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.undefined_in_prompt import UndefinedFinder
+from flowtape._recorder.text import clip, count, dollars
 from flowtape._replay.audit.reasons import Decision
 from flowtape._replay.claude.files.model import UNMARKED_RESUMES
-from flowtape._replay.compare.changes import as_json, clip
+from flowtape._replay.compare.changes import as_json
 
 MOST_NAMED = 3
 # An accepted answer is suspect if a rejected one was this long, and this many times its length.
@@ -30,7 +31,7 @@ def about(code: str, severity: Severity, what: str, cases: list[tuple[Call, str]
         for call, detail in cases[:MOST_NAMED]
     )
     more = f"; and {len(cases) - MOST_NAMED:,} more" if len(cases) > MOST_NAMED else ""
-    attempt, many = cases[0][0].attempt, f"{len(cases):,} call{'s' * (len(cases) > 1)}"
+    attempt, many = cases[0][0].attempt, count(len(cases), "call")
     message = f"In attempt {attempt}, {many} {what}: {named}{more}".rstrip(".") + "."
     return Finding(code, severity, message, attempt, [call.number for call, _ in cases])
 
@@ -96,8 +97,8 @@ def _unfinished(attempt: Attempt, severity: Severity, running: bool) -> Finding:
 def _price(usage: Tally) -> str:
     if not usage.tokens and not usage.complete:
         return "an unknown number of tokens"
-    dollars = "price unknown" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}"
-    return f"{'' if usage.complete else 'at least '}{usage.tokens:,} tokens ({dollars})"
+    price = "price unknown" if usage.cost_usd is None else dollars(usage.cost_usd)
+    return f"{'' if usage.complete else 'at least '}{usage.tokens:,} tokens ({price})"
 
 
 def _swallowed_failures(attempt: Attempt) -> Iterator[tuple[Call, str]]:

@@ -18,7 +18,8 @@ from flowtape._recorder.journal.model import Attempt, Call, CallRef, CallState, 
 from flowtape._recorder.reuse.answers import kept_answers, questions_of
 from flowtape._recorder.reuse.memory import write_of
 from flowtape._recorder.reuse.writes import Writes
-from flowtape._replay.compare.changes import CallComparer, clip
+from flowtape._recorder.text import clip
+from flowtape._replay.compare.changes import CallComparer
 from flowtape._replay.compare.pairing import PairedCall, identity, pair, paired_calls
 
 Reason = Literal[

@@ -18,6 +18,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run, Try
 from flowtape._recorder.prices import cost
 from flowtape._recorder.settings import Price
+from flowtape._recorder.text import count
 from flowtape._replay.audit import cache_use
 
 Code = Literal["unused-result", "schema-retry", "cache-expired", "cache-unread", "costly-calls"]
@@ -122,7 +123,7 @@ def _summed(code: Code, parts: list[_Part], **figures: float) -> Waste:
     for part in parts:
         by_call[part.call.ref] += part.dollars or 0
     priced = all(part.dollars is not None for part in parts)
-    calls = f"{len(by_call):,} call{'s' * (len(by_call) > 1)}"
+    calls = count(len(by_call), "call")
     return Waste(
         code=code,
         cost_usd=round(sum(by_call.values()), 10) if priced else None,

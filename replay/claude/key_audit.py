@@ -17,6 +17,7 @@ from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.source import recorded_script
+from flowtape._recorder.text import count
 from flowtape._replay.claude.convert import keys
 from flowtape._replay.claude.convert.find_script import MISSING_CHILD
 from flowtape._replay.claude.convert.keys import Scheme
@@ -112,7 +113,9 @@ async def _check(whole: Run, context: Context) -> KeyCheck:
         ]
         schemes += [key_replay.scheme] if key_replay and found else []
         if left := len(keyed) - found - len(amiss):
-            reasons.append(f"{left:,} key(s) of attempt {stored.number} cannot be checked. {why}")
+            reasons.append(
+                f"{count(left, 'key')} of attempt {stored.number} cannot be checked. {why}"
+            )
     return KeyCheck(
         checked=matched + len(wrong),
         matched=matched,

@@ -7,6 +7,7 @@ that a recording was changed only if the files hold all that the script depended
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Run
+from flowtape._recorder.journal.stored import whole
 from flowtape._recorder.script.source import Script
 from flowtape._replay.claude.convert import engine_messages
 from flowtape._replay.claude.convert.events import has_only_previews
@@ -52,7 +53,7 @@ def last_difference(
         return divergences.describe(attempt.outcome, outcome)
     calls = (command for command in issued if isinstance(command, ev.CallMade))
     for recorded, came in zip(attempt.calls, calls, strict=False):
-        was = attempt.with_prompt(recorded.made)
+        was = whole(recorded.made)
         if recorded.made.line and statement(was) != statement(came):
             return divergences.describe(was, came)
     if attempt.started.launch and attempt.started.launch.logs:

@@ -13,6 +13,7 @@ from msgspec import UNSET
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import KEYED_OPTIONS
 from flowtape._recorder.journal.model import Call, Run
+from flowtape._recorder.text import clip
 
 QUOTE_LENGTH = 60
 MOST_EDITS = 3
@@ -24,10 +25,6 @@ _encode = msgspec.json.Encoder().encode
 
 def as_json(value: Any) -> str:
     return "nothing" if value is UNSET else _encode(value).decode()
-
-
-def clip(text: str, length: int = QUOTE_LENGTH) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def changed_words(old: str, new: str) -> str:

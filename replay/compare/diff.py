@@ -16,7 +16,8 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run, Status
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Answerer, Totals, summarise
-from flowtape._replay.compare.changes import CallComparer, changed_value, clip
+from flowtape._recorder.text import clip
+from flowtape._replay.compare.changes import CallComparer, changed_value
 from flowtape._replay.compare.files import FileComparer
 from flowtape._replay.compare.pairing import pair, paired_calls
 

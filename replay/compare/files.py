@@ -7,7 +7,7 @@ from flowtape._recorder.journal.call_files import files_checked, files_of
 from flowtape._recorder.journal.history import Version
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.reuse.question import listed
+from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.contents import RunContents
 
 

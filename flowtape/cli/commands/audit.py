@@ -7,10 +7,10 @@ import click
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.model import Run, Tally
 from flowtape._recorder.journal.summary import count_calls
+from flowtape._recorder.text import clip
 from flowtape._replay.audit.problems import MOST_NAMED
 from flowtape._replay.audit.report import Audit
 from flowtape._replay.audit.waste import Waste
-from flowtape._replay.compare.changes import clip
 from flowtape.cli.options import json_option, run_argument
 from flowtape.cli.text import figures
 from flowtape.cli.text.decisions import decision_lines

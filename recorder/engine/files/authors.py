@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call, Run, Try
 
-Edit = tuple[str, int, str]
+ToolEdit = tuple[str, int, str]
 
 
 class Authors:
@@ -32,7 +32,7 @@ class Authors:
         for path in tool.access.edited if tool.access else ():
             self._edits[path][tool.call, tool.id] = tool.state != "running"
 
-    def ended_edits(self, paths: Iterable[str] | None) -> list[Edit]:
+    def ended_edits(self, paths: Iterable[str] | None) -> list[ToolEdit]:
         """Ask before a snapshot, and `forget` these after it. A later change is then not theirs."""
         chosen = self._edits if paths is None else [path for path in paths if path in self._edits]
         return [
@@ -42,7 +42,7 @@ class Authors:
             if has_ended or call not in self.running
         ]
 
-    def forget(self, edits: list[Edit]) -> None:
+    def forget(self, edits: list[ToolEdit]) -> None:
         for path, call, tool in edits:
             self._edits[path].pop((call, tool), None)
             if not self._edits[path]:

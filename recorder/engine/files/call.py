@@ -11,7 +11,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Edit
 from flowtape._recorder.journal.inputs import inputs_of
 from flowtape._recorder.journal.model import Attempt, Call, Run
-from flowtape._recorder.reuse.question import listed
+from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.edits import Conflict, writes_for
 from flowtape._recorder.workspace.paths import relative_access
 

@@ -17,6 +17,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.redaction import Redact, redactor_for
+from flowtape._recorder.text import count, listed
 from flowtape._replay.claude.files import run_file
 from flowtape._replay.claude.files.find import RUN_ID, Files
 from flowtape._replay.claude.files.journal import CallSorter, Journal, settle_failures
@@ -95,17 +96,17 @@ def _add_client_calls(
     journal: Journal,
     client_tries: dict[str, ClientTry],
 ) -> None:
-    last, listed = None, {}
+    last, in_run_file = None, {}
     if record:
         last = run_file.launch_of(record, launches)
         live = (row for row in run_file.calls_in(record) if not run_file.is_cached(row))
-        listed = {row.agent_id: last for row in live if row.agent_id}
-    sorter = CallSorter(launches, client_tries, listed)
+        in_run_file = {row.agent_id: last for row in live if row.agent_id}
+    sorter = CallSorter(launches, client_tries, in_run_file)
     sorter.sort(journal.lines)
     place = sorter.add_unjournalled(len(journal.lines))
     if record and last and (cut := run_file.add_calls(record, last, sorter.by_agent, place)):
         message = (
-            f"The journal lacks {cut:,} result(s), of which the run file keeps only the start."
+            f"The journal lacks {count(cut, 'result')}, of which the run file keeps only the start."
             " Supply the whole journal.jsonl."
         )
         last.omissions.append(Omission(PREVIEWS, message, "results"))
@@ -132,15 +133,18 @@ def _describe(launch: ClientAttempt) -> None:
         for client_call in launch.client_calls
         if client_call.tries
     ):
-        message = f"{lost:,} agent(s) have no transcript, so their tokens and tools are unknown."
+        message = f"Tokens and tools are unknown for {count(lost, 'agent')} with no transcript."
         launch.omissions.append(Omission("missing-transcript", message, "transcripts"))
     if damaged := [client_try for client_try in client_tries if client_try.unreadable]:
-        message = f"{len(damaged):,} transcript(s) have unreadable rows: {damaged[0].transcript}."
+        which = count(len(damaged), "transcript")
+        message = f"There are unreadable rows in {which}: {damaged[0].transcript}."
         launch.omissions.append(Omission("unreadable-transcript", message))
     if stray := sum(
         client_call.key is None and bool(client_call.tries) for client_call in launch.client_calls
     ):
-        message = f"{stray:,} agent(s) have no key in the journal. Supply the whole journal.jsonl."
+        message = (
+            f"The journal has no key for {count(stray, 'agent')}. Supply the whole journal.jsonl."
+        )
         launch.omissions.append(Omission("missing-lines", message))
 
 
@@ -164,8 +168,8 @@ def _session_omissions(sessions: list[Session], told_of_it: bool) -> Iterator[Om
         name = values.well_formed(session.path.name)
         if session.unreadable:
             message = (
-                f"The main transcript {name} has {session.unreadable:,} line(s) about workflows"
-                " that cannot be read. Supply a whole copy."
+                f"The main transcript {name} has {count(session.unreadable, 'line')} about"
+                " workflows that cannot be read. Supply a whole copy."
             )
             yield Omission("unreadable-session", message)
         elif not told_of_it:
@@ -175,17 +179,15 @@ def _session_omissions(sessions: list[Session], told_of_it: bool) -> Iterator[Om
 
 def _file_omissions(files: Files, record: RunFile | None, journal: Journal) -> Iterator[Omission]:
     if lines := journal.unreadable:
-        listed = ", ".join(map(str, lines[:5])) + (", ..." if lines[5:] else "")
-        message = f"The journal has lines that cannot be read ({listed}). Supply a whole copy."
+        which = listed(map(str, lines), 5)
+        message = f"The journal has lines that cannot be read ({which}). Supply a whole copy."
         yield Omission("unreadable-lines", message, "journal lines")
     if files.run_file and not record:
         message = f"The run file {files.run_file.name} cannot be read. Supply a whole copy."
         yield Omission("unreadable-run-file", values.well_formed(message))
     if unused := [path.name for path in files.unused]:
-        listed = ", ".join(unused[:5]) + (", ..." if unused[5:] else "")
-        message = (
-            f"{len(unused):,} file(s) beside the run could not be used as part of it: {listed}."
-        )
+        some, names = count(len(unused), "file"), listed(unused, 5)
+        message = f"{some} beside the run could not be used as part of it: {names}."
         yield Omission("unused-file", values.well_formed(message))
 
 
