@@ -245,7 +245,7 @@ class FileRule:
             return Verdict("file-changed", "an earlier command ran again")
         if result.is_command and (why := why_run_again(self._run, call, result)):
             return Verdict("file-changed", why)
-        if result.ref in self._redo:
+        if not self._redo.isdisjoint(result.refs):
             return Verdict("redone", "its edits cannot be told from those of a call that is redone")
         if comparison.behind:
             if gone := self._superseded.relied_on(result, comparison.behind, self._reused):

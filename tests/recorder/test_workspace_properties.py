@@ -307,6 +307,13 @@ class TestWhatRandomProgramsFound:
         project.resume()
         assert project.lines(step.split()[1]).count(prompt) == 1
 
+    def test_a_redo_includes_a_continued_call_whose_earlier_edit_lies_on_top(self, project):
+        project.ending, project.keeps_sessions = "interrupt", True
+        project.run(parallel(first := "edit a", second := "wait; " * 20 + "edit a; stop"))
+        project.resume()
+        project.resume(rerun=["1"], changed="redo")
+        assert sorted(project.lines("a")) == ["a", first, second]
+
     def test_a_killed_shell_writer_goes_on_if_nothing_was_touched(self, project):
         project.ending, project.keeps_sessions = "kill", True
         project.run(sequence("shell a; stop"))
