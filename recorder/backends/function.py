@@ -158,7 +158,8 @@ def request_of(
         started=started,
         at=now(),
     )
-    if usage.cost_usd is None and (reply.model or task.model):
+    # With no tokens and no cost, the engine sees that the reply was not counted.
+    if usage.cost_usd is None and (usage.input_tokens or usage.output_tokens):
         from flowtape._recorder.prices import vendors_cost
 
         request.usage = msgspec.structs.replace(
