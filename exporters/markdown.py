@@ -8,9 +8,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
-import msgspec
-
 from flowtape._exporters import figures
+from flowtape._exporters.text import as_text, safe
 from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.authored import changed_files, edits_of_run
@@ -22,7 +21,6 @@ from flowtape._recorder.redaction import Redact
 
 # GitHub drops a summary of over 1 MiB. These keep one below that, even at four bytes a character.
 MOST_ROWS, CELL_LENGTH, BLOCK_LENGTH = 50, 200, 20_000
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def markdown_of(
@@ -73,11 +71,8 @@ class _Document:
         ]
         yield from self._table("Failed calls", ["Call:", "Label", "Error"], failures)
         if isinstance(attempt.outcome, ev.Returned):
-            if isinstance(result := attempt.result, str):
-                yield from self._block("Result", result)
-            else:
-                text = msgspec.json.format(msgspec.json.encode(result)).decode()
-                yield from self._block("Result", text, "json")
+            language = "text" if isinstance(result := attempt.result, str) else "json"
+            yield from self._block("Result", as_text(result), language)
         yield from self._table(
             "Phases", ["Phase", "Calls:", "Tokens:", "Cost:"], self._phases(attempt)
         )
@@ -120,7 +115,7 @@ class _Document:
 
     def _span(self, text: str) -> str:
         # Redacted first, since a cut may split a secret.
-        line = _printable(" ".join(self._redact(text).split()))
+        line = safe(" ".join(self._redact(text).split()))
         if len(line) > CELL_LENGTH and not self._everything:
             line = f"{line[: CELL_LENGTH - 41]}…{line[-40:]}"
         fence = _fence(line, 1)
@@ -134,7 +129,7 @@ class _Document:
     def _block(
         self, title: str, text: str, language: str = "text", *, last: bool = False
     ) -> Iterator[str]:
-        whole = _printable(self._redact(text).replace("\r\n", "\n"))
+        whole = safe(self._redact(text))
         most = len(whole) if self._everything else BLOCK_LENGTH
         kept = whole[-most:] if last else whole[:most]
         fence = _fence(kept, 3)
@@ -162,10 +157,6 @@ def _amounts(usage: Tally) -> list[str]:
     if usage.complete and not usage.tokens:
         return ["", ""]
     return [figures.tokens(usage), figures.cost(usage)]
-
-
-def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _fence(text: str, least: int) -> str:

@@ -15,7 +15,7 @@ from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics_service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.metrics.v1 import metrics_pb2
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
@@ -31,7 +31,6 @@ from flowtape._recorder import VERSION
 _SCOPE = InstrumentationScope(semconv.SCOPE, VERSION)
 _UNSET = trace.Status()
 _NO_STATE = trace.TraceState()
-_SCALARS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
 class ExportResponse(Struct, frozen=True):
@@ -138,17 +137,9 @@ def _add_point(
     )
 
 
-def _pairs(attributes: Iterable[tuple[str, Any]]) -> list[KeyValue]:
-    return [_pair(key, value) for key, value in attributes]
+def _pairs(attributes: Iterable[tuple[str, str | bool]]) -> list[KeyValue]:
+    return [KeyValue(key=key, value=_value(value)) for key, value in attributes]
 
 
-def _pair(key: str, value: Any) -> KeyValue:
-    return KeyValue(key=key, value=_value(value))
-
-
-def _value(value: Any) -> AnyValue:
-    if isinstance(value, dict):
-        return AnyValue(kvlist_value=KeyValueList(values=_pairs(value.items())))
-    if isinstance(value, list):
-        return AnyValue(array_value=ArrayValue(values=map(_value, value)))
-    return AnyValue(**{_SCALARS[type(value)]: value})
+def _value(value: str | bool) -> AnyValue:
+    return AnyValue(bool_value=value) if isinstance(value, bool) else AnyValue(string_value=value)

@@ -15,9 +15,10 @@ from string import Template
 import msgspec
 
 from flowtape._exporters.page.detail import call_data
-from flowtape._exporters.page.overview import attempt_data, run_data, status_of
+from flowtape._exporters.page.overview import attempt_data, run_data
 from flowtape._exporters.page.source import Reports, Source
 from flowtape._recorder import VERSION
+from flowtape._recorder.journal.call_report import attempt_status
 from flowtape._recorder.journal.model import Attempt
 
 # A browser cannot parse much more. In a larger run, each prompt and result gets its share.
@@ -42,7 +43,7 @@ SCRIPTS = (
 def render(source: Source, shown: Attempt | None, reports: Reports) -> Iterator[bytes]:
     """Yield the page of all attempts, which opens at one. A run that never began has none."""
     run = source.recording.run
-    title = f"{run.name or run.id} · {status_of(source.recording, shown)} · flowtape"
+    title = f"{run.name or run.id} · {attempt_status(source.recording, shown)} · flowtape"
     before, after = _markup(source.redact(title), home=None).split(b"<!-- data -->")
     yield before
     # Each part is parsed only when it is first needed.

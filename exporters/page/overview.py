@@ -15,7 +15,13 @@ from flowtape._exporters.page.source import Json, Reports, Source, Why
 from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.call_files import files_checked
-from flowtape._recorder.journal.call_report import STATES, is_live, redacted_label, state_of
+from flowtape._recorder.journal.call_report import (
+    STATES,
+    attempt_status,
+    is_live,
+    redacted_label,
+    state_of,
+)
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.stored import LABEL_LENGTH
@@ -52,14 +58,6 @@ def version_of(recording: Recording) -> str:
     return f"{recording.head}-{recording.status}"
 
 
-def status_of(recording: Recording, attempt: Attempt | None) -> str:
-    if attempt is None:
-        return recording.status
-    if attempt.ended:
-        return attempt.ended.status
-    return "running" if is_live(recording, attempt) else "interrupted"
-
-
 def run_data(source: Source, reports: Reports) -> Json:
     """Return what is the same whichever attempt is shown."""
     recording, run = source.recording, source.recording.run
@@ -67,7 +65,7 @@ def run_data(source: Source, reports: Reports) -> Json:
     attempts = [
         {
             "number": attempt.number,
-            "status": status_of(recording, attempt),
+            "status": attempt_status(recording, attempt),
             "dry": attempt.dry,
             "inherited": attempt.number not in own,
             "usage": _usage(source, attempt),

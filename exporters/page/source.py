@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flowtape._exporters.text import as_text
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.findings import Finding
 from flowtape._recorder.journal.model import Call, CallRef, Tally
@@ -66,7 +67,7 @@ class Source(Struct, frozen=True, kw_only=True):
         if isinstance(value, str):
             return Text(value)
         # Once this is quoted again, a secret in it may no longer be known.
-        return Text(self.redact(msgspec.json.format(msgspec.json.encode(value)).decode()), True)
+        return Text(self.redact(as_text(value)), True)
 
     def priced(self, request: ev.RequestMade) -> Tally:
         return self.price(Tally.of([request.usage]), request.response_model or request.model)

@@ -4,9 +4,15 @@ import click
 
 from flowtape._recorder.backends import BACKENDS
 from flowtape._recorder.journal.call_report import STATES
-from flowtape.cli.options import Function, json_option, status_option
+from flowtape.cli.options import (
+    allow_tools_option,
+    combined,
+    json_option,
+    otlp_options,
+    status_option,
+)
 
-_OPTIONS = [
+attempt_options = combined(
     click.option("--args", metavar="JSON|@FILE", help="The script's `args`: JSON or plain text."),
     click.option(
         "--backend",
@@ -38,13 +44,7 @@ _OPTIONS = [
     click.option(
         "--permission-mode", metavar="MODE", help="What agents may do. Default: only read."
     ),
-    click.option(
-        "--allow-tools",
-        metavar="TOOLS",
-        multiple=True,
-        callback=lambda _context, _option, given: ",".join(given) if given else None,
-        help="More tools, as in 'Edit,Bash(git diff:*)'. May be repeated.",
-    ),
+    allow_tools_option("More tools, as in 'Edit,Bash(git diff:*)'."),
     click.option(
         "--allow-exec",
         metavar="RULE",
@@ -92,19 +92,10 @@ _OPTIONS = [
         help="Record this tag, for `ls`, `usage` and telemetry. May be repeated.",
     ),
     click.option("--detach", is_flag=True, help="Run in the background, and print the run's id."),
-    click.option("--otlp", metavar="URL", help="Send spans and metrics to this OTLP base URL."),
-    click.option(
-        "--otlp-file", metavar="FILE", help="Append spans to this file, as OTLP JSON Lines."
-    ),
+    otlp_options,
     click.option(
         "-q", "--quiet", is_flag=True, help="Print no progress, and a summary only of trouble."
     ),
     status_option(STATES, "calls in the progress"),
     json_option,
-]
-
-
-def attempt_options(function: Function) -> Function:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
+)

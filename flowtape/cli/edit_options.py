@@ -1,7 +1,6 @@
 """What `apply` and `undo` share: their options, and how they report."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ import click
 from flowtape._recorder.context import Context
 from flowtape.cli.options import (
     attempt_option,
+    combined,
     complete_call,
     json_option,
     run_argument,
@@ -19,7 +19,7 @@ from flowtape.cli.text.next_step import command
 from flowtape.cli.text.terminal import indented, inline, say, show, show_json
 from flowtape.operations.apply import Action, EditConflict, apply
 
-_OPTIONS = (
+edit_options = combined(
     run_argument,
     click.argument("calls", metavar="[CALL]...", nargs=-1, shell_complete=complete_call),
     attempt_option,
@@ -27,12 +27,6 @@ _OPTIONS = (
     trust_files_option,
     json_option,
 )
-
-
-def edit_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 def apply_and_report(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from flowtape._recorder.context import Context
-from flowtape.cli.options import json_option, status_option
+from flowtape.cli.options import combined, json_option, status_option
 from flowtape.operations import runs
 
 MOST_LISTED = 30
@@ -43,10 +43,7 @@ def list_options(command: Callable[..., None]) -> Callable[..., None]:
         chosen = {name: given.pop(name) for name in ("statuses", "name", "backend", "here", "tags")}
         command(context, wanted=runs.filter_of(context, since=_time(since), **chosen), **given)
 
-    decorated: Callable[..., None] = click.pass_obj(with_filter)
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return combined(*_OPTIONS, click.pass_obj)(with_filter)
 
 
 def _time(since: str | None) -> int | None:

@@ -69,3 +69,32 @@ trust_option = click.option(
 trust_files_option = click.option(
     "--trust", is_flag=True, help="Write the files of a run that was recorded elsewhere."
 )
+
+
+def combined(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """Return one decorator for several. Help lists them in this order."""
+
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def allow_tools_option(purpose: str) -> Callable[[Function], Function]:
+    return click.option(
+        "--allow-tools",
+        metavar="TOOLS",
+        multiple=True,
+        callback=lambda _context, _option, given: ",".join(given) if given else None,
+        help=f"{purpose} May be repeated.",
+    )
+
+
+otlp_options = combined(
+    click.option("--otlp", metavar="URL", help="Send spans and metrics to this OTLP base URL."),
+    click.option(
+        "--otlp-file", metavar="FILE", help="Append spans to this file, as OTLP JSON Lines."
+    ),
+)

@@ -5,7 +5,6 @@ import time
 from typing import Literal
 
 from flowtape._recorder.clock import SECOND
-from flowtape._recorder.engine.caps import UNMETERED, UNPRICED
 from flowtape._recorder.engine.delegation import SHARED_CALLS, SHARED_SPEND
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.call_report import describe, is_live, state_of
@@ -15,12 +14,12 @@ from flowtape._recorder.journal.summary import FailedCall, Summary, Totals, summ
 from flowtape._recorder.permissions import NOT_ALLOWED
 from flowtape.mcp.pages import Answer, clipped, rows_page, value_page
 from flowtape.mcp.policy import DELEGATED, HOW_TO_TRUST
+from flowtape.operations.resume_flags import CAP_KINDS
 from flowtape.operations.runs import Damaged, Entry
 
 Part = Literal["result", "calls", "failures", "logs", "script", "prompt", "tools"]
 
 MOST_FAILURES, MOST_NOTES = 3, 3
-_CAPS = ("max_agents", "max_tokens", "max_cost", UNPRICED, UNMETERED)
 
 
 def outline(recording: Recording) -> Answer:
@@ -146,7 +145,7 @@ def _next_step(summary: Summary, attempt: Attempt) -> str | None:
             f" `flowtape answer {run} {asking[0]} VALUE`. Then"
             f" `{'wait' if summary.status == 'running' else 'resume'}`."
         )
-    if kind in (SHARED_SPEND, SHARED_CALLS, *_CAPS):
+    if kind in (SHARED_SPEND, SHARED_CALLS, *CAP_KINDS):
         return (
             "The run is unfinished, and only the user can lift this limit. Tell them. They can"
             f" change their flowtape.toml, or go on themselves with `flowtape resume {run}`."

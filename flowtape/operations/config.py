@@ -12,14 +12,15 @@ from msgspec import Struct
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.journal.model import Run
 from flowtape._recorder.project import how_to_trust
+from flowtape._recorder.redaction import Redact, redactor_for
 from flowtape._recorder.settings import DRY, Settings
 from flowtape.operations import config_files
 from flowtape.operations.config_files import SETTINGS, TABLES, Layer
+from flowtape.operations.project_settings import Entries, Key
 from flowtape.operations.trust import trust_of
 
-Key = tuple[str, ...]
-Entries = dict[Key, Any]
 Notices = list[tuple[str, str]]
 
 MOST_OBJECTIONS = 8
@@ -52,6 +53,12 @@ def own_settings(context: Context) -> Settings:
         return msgspec.convert(_layer(_entries(config_files.from_user(context))), Settings)
     except InputError:
         return Settings()
+
+
+def redactor(context: Context, run: Run | None = None) -> Redact:
+    """Return what hides, from a reader, the secrets that are known here or that the run names."""
+    recorded = (each.started.settings for each in run.attempts) if run else ()
+    return redactor_for(context.environment, own_settings(context), *recorded)
 
 
 def without_project(context: Context) -> Layer:

@@ -67,12 +67,9 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _equal(one: Any, other: Any) -> bool:
-    """As JSON has it. To Python, true is also 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_equal, one, other))
-    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+    from flowtape._replay.compare.changes import differences
+
+    return not any(differences(one, other))
 
 
 def _shown(value: Any) -> str:

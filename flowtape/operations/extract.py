@@ -3,8 +3,6 @@
 A file's name takes nothing from the run but letters and digits, since the run may be a stranger's.
 """
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +21,7 @@ from flowtape._recorder.script.source import suffix_of
 from flowtape._recorder.text import file_word
 from flowtape._recorder.values import well_formed
 from flowtape.operations import lookup
+from flowtape.operations.new_files import draft_in
 
 
 class Extracted(Struct, frozen=True, kw_only=True):
@@ -94,17 +93,12 @@ def _json(value: Any) -> str:
 
 def _write(folder: Path, contents: Iterator[tuple[str, str]]) -> list[str]:
     """A failure leaves no part of the files. Like the journal, they are the user's alone."""
-    files.make_folder(folder)
-    draft, written = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder)), []
-    try:
+    written = []
+    with draft_in(folder) as draft:
         files.make_folder(draft / "calls")
         for name, text in contents:
             files.make_folder((draft / name).parent)
             with open(draft / name, "xb", opener=files.private) as file:
                 file.write(text.encode(errors="replace"))
             written.append(name)
-        for path in list(draft.iterdir()):
-            path.rename(folder / path.name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     return written

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from flowtape._exporters.markdown import markdown_of
 from flowtape._recorder.context import Context
-from flowtape._recorder.redaction import redactor_for
 from flowtape.operations import config, lookup
 from flowtape.operations.later_prices import open_priced
 
@@ -18,6 +17,5 @@ def markdown(
     everything: bool = False,
 ) -> str:
     recording = open_priced(context, reference)
-    recorded = (each.started.settings for each in recording.run.attempts)
-    redact = redactor_for(context.environment, config.own_settings(context), *recorded)
+    redact = config.redactor(context, recording.run)
     return markdown_of(recording, redact, attempt, statuses, everything=everything)

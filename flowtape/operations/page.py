@@ -37,7 +37,6 @@ from flowtape._recorder.journal.call_report import is_live
 from flowtape._recorder.journal.model import Attempt, Call, CallRef
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import summarise
-from flowtape._recorder.redaction import redactor_for
 from flowtape._replay.audit.reasons import Decision
 from flowtape.operations import config, lookup
 from flowtape.operations.audit import audit_with_prices
@@ -88,7 +87,7 @@ def served_json(
     context: Context, recording: Recording, name: str, query: Mapping[str, str]
 ) -> bytes:
     """Answer the page's request for `name`, redacted. It only reads. A bad one is an InputError."""
-    number, source = _number(query, "attempt"), _source(context, recording, transcripts=True)
+    number, source = number_in(query, "attempt"), _source(context, recording, transcripts=True)
     if name == "data":
         # A live run's times move on even while its journal stands still.
         if query.get("since") == version_of(recording) and recording.status != "running":
@@ -107,7 +106,7 @@ def served_json(
 def _source(context: Context, recording: Recording, transcripts: bool) -> Source:
     return Source(
         recording=recording,
-        redact=redactor_for(context.environment, config.own_settings(context)),
+        redact=config.redactor(context, recording.run),
         price=partial(usage.priced, prices=prices_for(context, recording.run)),
         transcripts=transcripts,
         patch_of=partial(_patch, context, recording),
@@ -163,7 +162,7 @@ def _patch(context: Context, recording: Recording, call: Call) -> Patch:
     return Patch(found.patch.decode(errors="replace"), found.warnings)
 
 
-def _number(query: Mapping[str, str], name: str) -> int | None:
+def number_in(query: Mapping[str, str], name: str) -> int | None:
     if (text := query.get(name)) and not re.fullmatch(r"[0-9]{1,9}", text):
         raise InputError(f"The {name} in the address must be a number, not {text[:40]!r}.")
     return int(text) if text else None

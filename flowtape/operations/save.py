@@ -13,6 +13,7 @@ from flowtape._recorder.script.source import Script, recorded_script, renamed, s
 from flowtape._recorder.text import file_word
 from flowtape._recorder.values import well_formed
 from flowtape.operations import lookup
+from flowtape.operations.new_files import create
 
 _NAME = re.compile(r"\w[\w.-]*")
 _NAME_BYTES = 200
@@ -90,14 +91,7 @@ def _folder(context: Context, user: bool) -> Path:
 
 def _write(path: Path, text: str) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            try:
-                file.write(text.encode())
-                file.flush()
-            except OSError:
-                path.unlink()
-                raise
+        create(path, text)
     except OSError as error:
         if isinstance(error, FileExistsError) and path.parent.is_dir():
             raise InputError(f"{path} exists already. Choose another name with --name.") from None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from flowtape._recorder.backends.messages import ANSWER_TOOL
 from flowtape._recorder.journal.files import JOURNAL, TRANSCRIPTS
 from flowtape._recorder.journal.search import Match, matches_in, transcripts_in
 from flowtape._recorder.journal.store import Store
@@ -47,7 +48,7 @@ def _in_transcripts(folder: Path, needle: Needle, known: list[Match]) -> list[Ma
         transcript = read_transcript(folder, name, lambda line: needle.lines_in(line.encode()))
         for turn in transcript.turns if transcript else ():
             # That tool only hands in the result, which the journal has.
-            if turn.role not in ("tool", "output") or turn.text.startswith("StructuredOutput "):
+            if turn.role not in ("tool", "output") or turn.text.startswith(f"{ANSWER_TOOL} "):
                 continue
             if needle.split(turn.text) and (excerpt := needle.excerpt(without_arrows(turn.text))):
                 found.append(Match(folder.name, *place, "tool", excerpt))

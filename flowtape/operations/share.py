@@ -1,9 +1,5 @@
 """Writes a redacted copy of a run into a folder of its own: a journal and a page."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,6 +14,7 @@ from flowtape._recorder.journal.rewrite import new_lines
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace.contents import RunContents
 from flowtape.operations import config, lookup
+from flowtape.operations.new_files import draft_in
 from flowtape.operations.page import whole_page
 
 
@@ -58,7 +55,7 @@ def share(
         lookup.require_unused(context, folder, recording)
         attachments = attachments_of(recording) if transcripts else Attachments(recording.path)
         own = config.own_settings(context)
-        with _draft_in(folder) as draft:
+        with draft_in(folder) as draft:
             copy = shared_copy(
                 recording, attachments, context.environment, own, draft, content=content
             )
@@ -89,21 +86,3 @@ def _write(context: Context, copy: Copy, draft: Path, transcripts: bool) -> str:
     written = read(draft / files.JOURNAL)
     files.replace(draft / files.PAGE, whole_page(context, written, transcripts=transcripts))
     return written.head
-
-
-@contextmanager
-def _draft_in(folder: Path) -> Iterator[Path]:
-    """What is written there is moved into the folder. The journal is last, so a copy is whole."""
-    is_new = not folder.exists()
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
-    try:
-        yield draft
-        for path in sorted(draft.iterdir(), key=lambda path: path.name == files.JOURNAL):
-            path.rename(folder / path.name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        if is_new:
-            # This removes it only if the copy failed, and left it empty.
-            with suppress(OSError):
-                folder.rmdir()

@@ -18,8 +18,12 @@ async def until_signalled(
         on_signal(number)
         task.cancel()
 
+    on_ending_signals(stop)
+    return await task
+
+
+def on_ending_signals(handler: Callable[[signal.Signals], object]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # Under nohup a hang-up is ignored, and must stay so.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, stop, number)
-    return await task
+            asyncio.get_running_loop().add_signal_handler(number, handler, number)

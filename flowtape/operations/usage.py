@@ -21,7 +21,6 @@ from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Overview, overview_of
 from flowtape._recorder.project import same_project
-from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.settings import Price
 from flowtape._recorder.values import well_formed
 from flowtape.operations import config, lookup
@@ -127,7 +126,7 @@ class _Reader:
         self._by_script = self._by_call or "phase" in columns
         self._by_attempt = any(each.startswith(("user", "project", usage.TAG)) for each in columns)
         self._project_of = cache(partial(project_path, environment=context.environment))
-        self.redact = cache(redactor_for(context.environment, config.own_settings(context)))
+        self.redact = cache(config.redactor(context))
         self.dry_runs = 0
         self.unreadable: list[str] = []
 

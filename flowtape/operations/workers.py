@@ -41,7 +41,7 @@ def spread(
     fewer than `least` parts. What is not yielded is left to the caller: everything if there is
     too little to spread, and any part whose process failed, so that the caller meets its error.
     """
-    count = min(len(parts) // least, _cores(), available_memory() // BYTES_A_PROCESS)
+    count = min(len(parts) // least, usable_cores(), available_memory() // BYTES_A_PROCESS)
     if count < 2:
         return
     waiting = iter(parts.items())
@@ -104,7 +104,7 @@ class _Worker:
             self._process.wait()
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     """A script's time limit goes by the clock, so more processes than cores would shorten it."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with suppress(OSError, ValueError):

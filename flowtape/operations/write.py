@@ -25,6 +25,7 @@ from flowtape._recorder.script.source import SUFFIXES, read_script
 from flowtape._recorder.settings import DRY, Settings
 from flowtape.operations import drafts, lookup, start
 from flowtape.operations.dry_run import Counted
+from flowtape.operations.new_files import create
 from flowtape.operations.resume import ResumeOptions, resume
 
 WRITER = Path(__file__).with_suffix(".js")
@@ -164,9 +165,7 @@ def _saved(recording: Recording, draft: drafts.Draft, most: int | None, to: Path
     files.replace(copy := recording.path / drafts.FILE, draft.script.encode())
     try:
         if to:
-            to.parent.mkdir(parents=True, exist_ok=True)
-            with to.open("xb") as file:
-                file.write(draft.script.encode())
+            create(to, draft.script)
     except OSError as error:
         raise InputError(f"Cannot write {to}: {error.strerror}. The script is {copy}.") from None
     calls = draft.counted.calls

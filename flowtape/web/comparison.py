@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 from starlette.datastructures import QueryParams
 
+from flowtape._exporters.text import as_text
 from flowtape._recorder.context import Context
 from flowtape._replay.compare.diff import Side, diff
 from flowtape.operations import lookup
@@ -49,4 +49,4 @@ def _text(value: Any) -> Data:
     """A browser would round the large integers in a value, so it gets text."""
     if isinstance(value, str):
         return {"text": value}
-    return {"text": msgspec.json.format(msgspec.json.encode(value)).decode(), "json": True}
+    return {"text": as_text(value), "json": True}

@@ -1,6 +1,5 @@
 """The data of the list and of a search. It comes from the code of `ls`, `usage` and `search`."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, partial
@@ -18,9 +17,9 @@ from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.model import Tally
 from flowtape._recorder.journal.summary import Overview
 from flowtape._recorder.needle import Needle
-from flowtape._recorder.redaction import redactor_for
-from flowtape.operations.config import own_settings
+from flowtape.operations import config
 from flowtape.operations.lookup import parse_since
+from flowtape.operations.page import number_in
 from flowtape.operations.runs import STATUSES, Damaged, Entry, Filter, filter_of
 from flowtape.operations.search import search
 from flowtape.operations.usage import items_of
@@ -145,7 +144,7 @@ def runs(context: Context, store: FollowedStore, query: QueryParams) -> Data:
 def matches(context: Context, store: FollowedStore, query: QueryParams) -> Data:
     chosen, text = _Selection(context, store, query), query.get("text", "")
     unreadable: list[str] = []
-    needle = Needle(text, redactor_for(context.environment, own_settings(context)))
+    needle = Needle(text, config.redactor(context))
     found = search(context.store, needle, Filter(), unreadable.append, among=chosen.runs)
     first = list(islice(found, _number(query, "most")))
     # An excerpt is on one line.
@@ -177,6 +176,4 @@ def _tags(run: Overview) -> list[str]:
 
 
 def _number(query: QueryParams, name: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", text := query.get(name, str(FIRST_ROWS))):
-        raise InputError(f"The {name} in the address must be a number, not {text[:40]!r}.")
-    return int(text)
+    return FIRST_ROWS if (given := number_in(query, name)) is None else given

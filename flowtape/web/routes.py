@@ -11,7 +11,6 @@ from starlette.routing import Route
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError
-from flowtape._recorder.redaction import redactor_for
 from flowtape.operations import config, page
 from flowtape.web import comparison, listing
 from flowtape.web.document import list_page
@@ -22,7 +21,7 @@ JSON = "application/json"
 
 def application(context: Context) -> Starlette:
     store = FollowedStore(context.store)
-    redact = redactor_for(context.environment, config.own_settings(context))
+    redact = config.redactor(context)
     of_all, of_one = list_page(), page.served_page("../../")
     # The browser takes longer to start than this does.
     threading.Thread(target=store.entries, daemon=True).start()

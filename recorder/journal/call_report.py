@@ -90,6 +90,14 @@ def is_live(recording: Recording, attempt: Attempt) -> bool:
     return attempt is recording.run.latest and recording.status == "running"
 
 
+def attempt_status(recording: Recording, attempt: Attempt | None) -> str:
+    if attempt is None:
+        return recording.status
+    if attempt.ended:
+        return attempt.ended.status
+    return "running" if is_live(recording, attempt) else "interrupted"
+
+
 def state_of(call: Call, *, live: bool) -> State:
     state = call.state
     return "unfinished" if not live and state in ("queued", "running") else state

@@ -159,7 +159,7 @@ def test_several_processes_find_the_same_in_the_same_order(cli, monkeypatch, chi
     for number in range(7):
         save(cli, f"zebra {number}", run_id=f"wf_{number}")
     monkeypatch.setattr(command, "RUNS_FOR_A_PROCESS", 2)
-    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    monkeypatch.setattr(command, "usable_cores", lambda: 3)
     parent, searched_here = os.getpid(), []
 
     def search_part(*arguments, among):

@@ -5,7 +5,7 @@ import click
 
 from flowtape._exporters.otlp.destinations import Outcome
 from flowtape._recorder.context import Context
-from flowtape.cli.options import complete_run, json_option
+from flowtape.cli.options import complete_run, json_option, otlp_options
 from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import say, show_json
 from flowtape.operations.export import Exported, RunExport, Unreadable, export
@@ -17,8 +17,7 @@ _NOUNS = {"traces": "span", "metrics": "metric point"}
 @click.command("export")
 @click.argument("runs", metavar="[RUN...]", nargs=-1, shell_complete=complete_run)
 @click.option("-a", "--all", "everything", is_flag=True, help="Export every stored run.")
-@click.option("--otlp", metavar="URL", help="Send spans and metrics to this OTLP base URL.")
-@click.option("--otlp-file", metavar="FILE", help="Append spans to this file, as OTLP JSON Lines.")
+@otlp_options
 @click.option("--force", is_flag=True, help="Also send what the destination already has.")
 @json_option
 @click.pass_obj

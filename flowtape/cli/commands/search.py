@@ -1,4 +1,3 @@
-import os
 import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -14,6 +13,7 @@ from flowtape.cli.list_options import MOST_LISTED, list_options
 from flowtape.cli.text.terminal import inline, say, show, show_json, table
 from flowtape.operations.runs import Filter
 from flowtape.operations.search import search
+from flowtape.operations.workers import usable_cores
 
 MOST_PROCESSES, RUNS_FOR_A_PROCESS = 4, 500
 
@@ -58,7 +58,7 @@ def _search_all(
         return list(search(store, needle, wanted, problems.append, among=among)), problems
 
     ids = store.ids()
-    count = max(1, min(os.cpu_count() or 1, MOST_PROCESSES, len(ids) // RUNS_FOR_A_PROCESS))
+    count = max(1, min(usable_cores(), MOST_PROCESSES, len(ids) // RUNS_FOR_A_PROCESS))
     parts = [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]
     for matches, problems in map_forked(search_part, parts, tuple[list[Match], list[str]]):
         for problem in problems:

@@ -1,5 +1,4 @@
 import asyncio
-import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +6,9 @@ import click
 import msgspec
 
 from flowtape._recorder.context import Context
-from flowtape.cli.options import json_option
+from flowtape.cli.options import allow_tools_option, json_option
 from flowtape.cli.text.terminal import inline, say, show
+from flowtape.operations.signals import on_ending_signals
 
 if TYPE_CHECKING:
     from flowtape._recorder.worker_event import WorkerEvent
@@ -23,13 +23,7 @@ if TYPE_CHECKING:
 @click.option(
     "--permission-mode", metavar="MODE", help="The most that a run may grant. Default: only read."
 )
-@click.option(
-    "--allow-tools",
-    metavar="TOOLS",
-    multiple=True,
-    callback=lambda _context, _option, given: ",".join(given) if given else None,
-    help="The rules that a run may give with its own --allow-tools. May be repeated.",
-)
+@allow_tools_option("The rules that a run may give with its own --allow-tools.")
 @click.option(
     "--trust-project",
     is_flag=True,
@@ -61,11 +55,7 @@ def command(context: Context, /, as_json: bool, **settings: Any) -> None:
     async def until_signalled() -> None:
         drain = asyncio.Event()
         working = asyncio.create_task(work(context, settings, tell, drain))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(
-                    number, lambda: working.cancel() if drain.is_set() else drain.set()
-                )
+        on_ending_signals(lambda _: working.cancel() if drain.is_set() else drain.set())
         with suppress(asyncio.CancelledError):
             await working
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from rich.cells import chop_cells
 
+from flowtape._exporters.text import as_text, safe
 from flowtape._recorder.journal.model import Call
 from flowtape.cli.progress.tree import Line
-from flowtape.cli.text.terminal import as_text, one_line, safe
+from flowtape.cli.text.terminal import one_line
 
 MOST_CHARACTERS = 20_000
 MOST_TOOLS = 200

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from flowtape._exporters.text import as_text
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import orders
@@ -14,7 +15,7 @@ from flowtape._recorder.journal.recording import Recording
 from flowtape.cli.progress.keyboard import Keyboard, is_attended
 from flowtape.cli.progress.tracker import CallTracker
 from flowtape.cli.text.next_step import command, reference_of
-from flowtape.cli.text.terminal import as_text, one_line, quoted, say
+from flowtape.cli.text.terminal import one_line, quoted, say
 
 
 def waiting_lines(tracker: CallTracker, call: Call) -> str:

@@ -3,17 +3,24 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from flowtape._exporters.text import as_text
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.authored import changed_files, edits_of_run
-from flowtape._recorder.journal.call_report import STATES, is_live, models_used, state_of
+from flowtape._recorder.journal.call_report import (
+    STATES,
+    attempt_status,
+    is_live,
+    models_used,
+    state_of,
+)
 from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import answered_by, summarise
 from flowtape.cli.text import figures
 from flowtape.cli.text.files import changed_line
 from flowtape.cli.text.summary import summary_text
-from flowtape.cli.text.terminal import as_text, inline, one_line, section, table
+from flowtape.cli.text.terminal import inline, one_line, section, table
 from flowtape.operations.calls import choose_calls
 
 MOST_CALLS = 50
@@ -59,12 +66,11 @@ def run_text(
 
 def _setting(recording: Recording, attempt: Attempt) -> Iterator[str]:
     started, ended = attempt.started, attempt.ended
-    unended = "running" if is_live(recording, attempt) else "interrupted"
     backend = " ".join(filter(None, (started.settings.backend, started.settings.model)))
     is_all_reused = attempt.calls and all(call.origin for call in attempt.calls)
     yield (
         f"attempt {attempt.number} of {len(recording.run.attempts)}"
-        f" ({ended.status if ended else unended}), started {figures.moment(started.at)}"
+        f" ({attempt_status(recording, attempt)}), started {figures.moment(started.at)}"
         + (f" on {backend}" if backend and not is_all_reused else "")
     )
     if answerers := answered_by(attempt):

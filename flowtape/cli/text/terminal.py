@@ -11,20 +11,14 @@ from typing import Any
 
 import msgspec
 
+from flowtape._exporters.text import safe
 from flowtape._recorder.text import text_width
 
-# Control characters other than tab and newline, and the marks that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# Those of them that a JSON encoder leaves as they are, in UTF-8.
+# The characters that `safe` spells out and a JSON encoder leaves as they are, in UTF-8.
 _UNSAFE_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 QUOTE = "  | "
 _LONG_LINE = 1000
 _CUT = "… (--all shows the rest)"
-
-
-def safe(text: str) -> str:
-    """Return text with everything that a terminal would obey spelled out."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def inline(text: str) -> str:
@@ -79,13 +73,6 @@ def show_value(value: Any) -> None:
     else:
         sys.stdout.buffer.writelines((value.encode(), b"\n"))
         sys.stdout.buffer.flush()
-
-
-def as_text(value: Any) -> str:
-    """Return a result as people read it: text as it is, and anything else as JSON."""
-    if isinstance(value, str):
-        return value
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
 def section(title: str, text: str, most: int | None = None, *, last: bool = False) -> str:
