@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
-from flowtape._recorder import system
 from flowtape._recorder.text import shell_word
 from flowtape._recorder.values import well_formed
 
@@ -56,7 +55,7 @@ def project_folders(cwd: Path, environment: Mapping[str, str]) -> list[Path]:
     a repository they also stop short of a folder that other users can write to, such as /tmp.
     """
     home, folders = home_folder(environment), []
-    in_repository = _is_in_repository(cwd)
+    in_repository = is_in_repository(cwd)
     for folder in (cwd, *cwd.parents):
         if folder != cwd and (folder == home or (not in_repository and _is_shared(folder))):
             break
@@ -66,7 +65,7 @@ def project_folders(cwd: Path, environment: Mapping[str, str]) -> list[Path]:
     return folders
 
 
-def _is_in_repository(folder: Path) -> bool:
+def is_in_repository(folder: Path) -> bool:
     roots = (each for each in (folder, *folder.parents) if is_repository(each))
     # Anyone can put a .git into a folder such as /tmp, which is told by its sticky bit.
     return any(each == folder or not each.stat().st_mode & stat.S_ISVTX for each in roots)
@@ -87,18 +86,3 @@ def home_folder(environment: Mapping[str, str]) -> Path:
 def claude_home(environment: Mapping[str, str]) -> Path:
     """Return the folder of the user's Claude Code settings and sessions."""
     return Path(environment.get("CLAUDE_CONFIG_DIR") or home_folder(environment) / ".claude")
-
-
-def git_commit(cwd: Path) -> str | None:
-    if not _is_in_repository(cwd):
-        return None
-    # Commands that only read runs import this module, and do not need to pay for subprocess.
-    import subprocess
-
-    try:
-        command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
-        with system.starting_process():
-            head = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return head.stdout.strip() or None

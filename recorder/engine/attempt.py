@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt
 from flowtape._recorder.journal.summary import failed_calls
 from flowtape._recorder.journal.writer import CannotWrite, MemoryWriter
-from flowtape._recorder.project import git_commit
+from flowtape._recorder.project import is_in_repository
 from flowtape._recorder.redaction import for_journal
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.drive import drive
@@ -91,6 +92,17 @@ async def _find_workers(launch: Launch) -> "Workers | None":
     return await Workers.find(launch.settings, launch.environment)
 
 
+def _git_commit(cwd: Path) -> str | None:
+    if not is_in_repository(cwd):
+        return None
+    from flowtape._recorder.workspace.git import GitError, git
+
+    try:
+        return git(cwd, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip()
+    except GitError:
+        return None
+
+
 def begin(launch: Launch, journal: MemoryWriter) -> None:
     run = journal.recording.run
     journal.store_source(launch.script.text)
@@ -102,7 +114,7 @@ def begin(launch: Launch, journal: MemoryWriter) -> None:
         args=launch.args,
         settings=for_journal(launch.settings, launch.environment),
         cwd=well_formed(str(launch.cwd)),
-        git_commit=git_commit(launch.cwd),
+        git_commit=_git_commit(launch.cwd),
         recorder=f"flowtape {VERSION}",
         discards=launch.discards,
         restarts=launch.restarts,

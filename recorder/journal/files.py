@@ -34,7 +34,7 @@ def make_folder(folder: Path) -> None:
 
 def replace(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write a file so that a reader sees the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(draft, "wb", opener=private) as file:
             file.writelines([content] if isinstance(content, bytes) else content)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.stored import hash_of
@@ -162,3 +163,13 @@ def test_runs_at_once_in_one_store_with_readers_lose_nothing(cli):
         recording = read(journal)
         assert audit(recording).ok and summarise(recording).calls.live == 150
     assert len(stored) == 8
+
+
+def test_two_writers_in_one_process_do_not_share_a_draft(tmp_path):
+    def slow_content():
+        yield b"first "
+        files.replace(tmp_path / "run.json", b"second")
+        yield b"writer"
+
+    files.replace(tmp_path / "run.json", slow_content())
+    assert (tmp_path / "run.json").read_bytes() == b"first writer"

@@ -1,9 +1,11 @@
 import asyncio
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from flowtape._recorder.journal.reader import read
 from flowtape._recorder.workspace.worktrees import WorktreeError, recreate, remove, worktree
 
 COMMIT = "git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m c"
@@ -207,3 +209,10 @@ def test_only_a_worktree_is_removed(repo, folder):
     with pytest.raises(WorktreeError, match="is not a worktree"):
         remove(repo, repo / folder, "tree")
     assert (repo / "sub/file").exists()
+
+
+def test_a_run_started_by_another_repositorys_hook_records_its_own_commit(cli, repo):
+    sh(cli.home, f"git init -q && {COMMIT}")
+    run = cli.run("return 1", env={"GIT_DIR": str(cli.home / ".git")})
+    started = read(Path(run["path"]) / "journal.jsonl").run.latest.started
+    assert started.git_commit == sh(repo, "git rev-parse HEAD")

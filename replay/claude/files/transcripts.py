@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from flowtape._recorder import prices
 from flowtape._recorder.backends import messages
+from flowtape._recorder.backends.api_errors import api_error
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.values import well_formed_json
@@ -35,7 +36,6 @@ _ASKING_TOOLS = ("WebFetch", "WebSearch", "Agent", "Task")
 _NO_PROMPT = "(no content)"
 _WORKTREE_NOTICE = "\n\n---\nYou are running in an isolated git worktree"
 _LINE_BREAK = re.compile("\r\n|[\r\v\f\x1c-\x1e\x85\u2028\u2029]")
-_KINDS = {400: "invalid_request", 401: "auth", 403: "auth", 404: "setup", 429: "rate_limit"}
 # Nine tenths of a transcript are rows of other kinds, which say so near their start.
 _OTHER_ROW = re.compile(
     rb'\{"type":"api-request'
@@ -176,9 +176,13 @@ class _Parser:
 
     def _api_error(self, row: rows.TranscriptRow, message: rows.Message, at: int) -> None:
         status = row.api_error_status
-        kind = _KINDS.get(status, "server") if status else "agent"
         if message.stop_reason == "refusal":
             kind = "refusal"
+        elif status == 429:
+            # Even for a used-up quota: `settle_failures` knows by it that the line may be late.
+            kind = "rate_limit"
+        else:
+            kind = api_error(status, message.text.encode(), {}, 0).kind if status else "agent"
         self._client_try.failure = ev.Failure(kind=kind, message=self._redact(message.text))
         if status:
             self._request(message, self._client_try.model or "unknown", at)[1].error = kind

@@ -7,6 +7,8 @@ from functools import partial
 
 import pytest
 
+from tests.support.recordings import open_run
+
 ECHO = ("--backend", "command", "--command", "cat")
 
 
@@ -193,3 +195,21 @@ def test_a_run_that_has_grown_keeps_the_scripts_that_only_the_store_still_has(re
     grow()
     assert ask("import", run.home)["updated"] == 1
     assert ask("replay", run.id, "--attempt", 1)["identical"]
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "kind"),
+    [
+        (402, "Payment required", "quota"),
+        (400, "Your credit balance is too low", "quota"),
+        (413, "Too large", "invalid_request"),
+        (429, "You have reached your usage limit", "rate_limit"),
+        (529, "Overloaded", "server"),
+    ],
+)
+def test_an_api_error_has_the_kind_that_a_live_one_has(recorded, status, words, kind):
+    run = recorded("failure")
+    run.edit(run.transcripts, '"apiErrorStatus":400', f'"apiErrorStatus":{status}')
+    run.edit(run.transcripts, "mock invalid_request_error", words)
+    calls = open_run(run.folder).run.latest.calls
+    assert {call.error.kind for call in calls if call.error} == {kind}
