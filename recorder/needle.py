@@ -23,7 +23,7 @@ MOST_LEVELS = 3
 LONG_ENOUGH = 5
 
 # An escape, what some encoder escapes although it is ASCII, and what stands between JSON's parts.
-_UNSTEADY = re.compile(
+_MAY_BE_ESCAPED = re.compile(
     r"""(?:(?<! ) ++)?(?:\\u[0-9a-f]{0,4}|\\[bfnrt]|[\0-\x1f\x7f"\\/<>&'=+`,:{}\[\]]) *"""
 )
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
@@ -49,7 +49,7 @@ class Needle:
         # Where the anchor is written in another way, one of these is there.
         signs = longer | {parts[-1] for each in forms if (parts := normalize("NFD", each)) != each}
         foreign = _forms(max(anchor)) if not self._is_ascii else set()
-        self._signs = [each.encode() for each in signs]
+        self._variant_bytes = [each.encode() for each in signs]
         self._escapes = {start for each in signs | foreign for start in _escape_starts(each)}
         self._first_bytes = {each.encode()[0] for each in foreign}
 
@@ -59,7 +59,7 @@ class Needle:
         # A search for one byte costs next to nothing, so those come first.
         if self._is_ascii or any(byte in json for byte in self._first_bytes):
             starts.update(lines_with(self._anchor, self._in_one_case(json)))
-        for sign in self._signs:
+        for sign in self._variant_bytes:
             if sign[0] in json:
                 starts.update(lines_with(sign, json))
         for escape in self._escapes:
@@ -124,7 +124,7 @@ def _unescaped(escapes: re.Match[str]) -> str:
 
 def _anchor_of(folded: str) -> str:
     """Return a long part that JSON writes in few ways. Each form of an i would cost a search."""
-    parts = _UNSTEADY.split(folded)
+    parts = _MAY_BE_ESCAPED.split(folded)
     without_i = max((piece for part in parts for piece in part.split("i")), key=_size)
     return without_i if _size(without_i) >= LONG_ENOUGH else max(parts, key=_size)
 

@@ -25,9 +25,9 @@ from flowtape._replay.compare.divergence import (
     QUOTE_LENGTH,
     Divergence,
     DivergenceReporter,
-    is_question,
-    question,
-    statement,
+    answer_key,
+    awaits_delivery,
+    replay_key,
 )
 
 BATCH = 2048
@@ -145,7 +145,7 @@ class RecordedAnswers:
         self.missing_child: str | None = None
         self._schemas = dict(run.schemas)
         self._divergences = DivergenceReporter(run, attempt, script, self._schemas)
-        self._questions = filter(is_question, attempt.commands)
+        self._questions = filter(awaits_delivery, attempt.commands)
         self._issued: list[ev.Command] = []
         self._delivered = 0
         self._unanswerable: Divergence | None = None
@@ -215,14 +215,14 @@ class RecordedAnswers:
             return compare_rest(self._attempt, self._issued, self._divergences)
         recorded, issued = self._attempt.commands, self._issued
         if (outcome := self._attempt.outcome) and (
-            not last or statement(last) != statement(outcome)
+            not last or replay_key(last) != replay_key(outcome)
         ):
             return self._divergences.describe(outcome, last)
         if self._died:
             recorded = recorded[:-1]
         for index in range(len(recorded) if self._cut_short else max(len(recorded), len(issued))):
             was, came = _at(recorded, index), _at(issued, index)
-            if not (was and came) or (was.after, statement(was)) != (came.after, statement(came)):
+            if not (was and came) or (was.after, replay_key(was)) != (came.after, replay_key(came)):
                 return self._divergences.describe(was, came)
         return None
 
@@ -230,11 +230,11 @@ class RecordedAnswers:
         self._issued.append(command)
         if isinstance(command, ev.Returned | ev.Threw):
             self.outcome = command
-        elif is_question(command):
+        elif awaits_delivery(command):
             if isinstance(command, ev.ChildAsked):
                 self._asked[command.child] = command
             recorded = next(self._questions, None)
-            if question(recorded) != question(command) if recorded else not self._cut_short:
+            if answer_key(recorded) != answer_key(command) if recorded else not self._cut_short:
                 self._unanswerable = self._divergences.describe(recorded, command)
             elif isinstance(command, ev.CallMade):
                 self._drop_prompt(command, recorded)

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from flowtape._recorder.engine.backoff import Backoff
 from flowtape._recorder.engine.caps import Caps
 from flowtape._recorder.engine.delegation import SHARED_CALLS
 from flowtape._recorder.engine.errors import CallFailed, Paused
 from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
+from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.engine.timers import Timers
 from flowtape._recorder.journal import events as ev
@@ -39,6 +38,7 @@ class CallContext:
         record: Callable[[ev.Progress], None],
         timers: Timers,
         files: Files,
+        notices: Notices,
     ) -> None:
         self.launch, self.router, self.journal, self._record = launch, router, journal, record
         self.run = journal.recording.run
@@ -46,7 +46,7 @@ class CallContext:
         self.kill_marker = str(kill_marker(journal.recording.path, self.run.latest.number))
         self.caps = Caps(self.run, launch.delegation.budget if launch.delegation else None)
         self.clock, self.timers = timers.clock, timers
-        self.files, self.note = files, files.note
+        self.files, self.note = files, notices.note
         self.backoff = Backoff(launch.settings)
         # With `paused`, no new call starts. With `halted`, running calls make no new try either.
         self.paused: Paused | None = None
@@ -68,23 +68,6 @@ class CallContext:
         self._record(event)
         if isinstance(event, ev.RequestMade):
             self.caps.charge(event.usage)
-
-    def priced(self, request: ev.RequestMade) -> ev.RequestMade:
-        usage = request.usage
-        if (
-            request.stop
-            and not (usage.input_tokens or usage.output_tokens)
-            and usage.cost_usd is None
-        ):
-            self.caps.unmetered = True
-            # No answer is free, so a server's zeros mean that it does not count.
-            request.usage = replace(usage, complete=False)
-        if usage.cost_usd is None:
-            from flowtape._recorder.prices import cost
-
-            price = cost(request, self.launch.settings.prices)
-            request.usage = replace(request.usage, cost_usd=price)
-        return request
 
     def pause(self, cause: Paused) -> None:
         # Calls that have started are already counted in --max-agents, so they may still retry.

@@ -1,5 +1,7 @@
 """The caps on a run. They count live work over all of its attempts; reused results are free."""
 
+from msgspec.structs import replace
+
 from flowtape._recorder.backends.contract import ALIASES, Backend
 from flowtape._recorder.engine.delegation import SharedBudget
 from flowtape._recorder.engine.errors import Paused
@@ -20,14 +22,14 @@ class Caps:
         self._shared = None if run.latest.dry else shared
         self._settings = run.latest.started.settings
         earlier = [each for each in run.own_attempts[:-1] if not each.dry]
-        self.calls = sum(_was_work(call) for each in earlier for call in each.calls)
+        self.calls = sum(_counts_for_max_agents(call) for each in earlier for call in each.calls)
         # Whether a model has answered and the server has not said how many tokens that took.
         self.unmetered = False
         # By call, what tries in flight have spent and not yet recorded.
         self.estimates: dict[int, ev.Usage] = {}
         self._commands = 0
         self._spent_before = Tally.of(each.spent for each in earlier)
-        self._repriced = sum(_missed_cost(each, self._settings) for each in earlier)
+        self._repriced = sum(_extra_cost_at_new_prices(each, self._settings) for each in earlier)
         self._spent_before.priced_usd += self._repriced
         self._unpriced_before = _model_without_price(earlier, self._settings)
 
@@ -54,6 +56,23 @@ class Caps:
                 f"The attempt has run {MOST_COMMANDS:,} commands. A resume may run as many more.",
             )
         self._commands += 1
+
+    def priced(self, request: ev.RequestMade) -> ev.RequestMade:
+        usage = request.usage
+        if (
+            request.stop
+            and not (usage.input_tokens or usage.output_tokens)
+            and usage.cost_usd is None
+        ):
+            self.unmetered = True
+            # No answer is free, so a server's zeros mean that it does not count.
+            request.usage = replace(usage, complete=False)
+        if usage.cost_usd is None:
+            from flowtape._recorder.prices import cost
+
+            price = cost(request, self._settings.prices)
+            request.usage = replace(request.usage, cost_usd=price)
+        return request
 
     def charge(self, usage: ev.Usage) -> None:
         """The run's own spending is in its journal. Only a shared budget has to be told."""
@@ -128,7 +147,7 @@ def check_enforceable(backend: Backend, model: str | None, settings: Settings) -
             raise Paused(UNPRICED, f"--max-cost cannot be kept: {which}. {PRICE_HINT}")
 
 
-def _missed_cost(attempt: Attempt, settings: Settings) -> float:
+def _extra_cost_at_new_prices(attempt: Attempt, settings: Settings) -> float:
     """Return how much dearer an earlier attempt is at the prices now set than its journal says.
 
     It may have had no price, or one from a project that may not satisfy --max-cost.
@@ -157,7 +176,7 @@ def _model_without_price(attempts: list[Attempt], settings: Settings) -> str | N
     return None
 
 
-def _was_work(call: Call) -> bool:
+def _counts_for_max_agents(call: Call) -> bool:
     """A call that only met a used-up quota or a failed login does not count for --max-agents."""
     if call.continued and call.tries[0].started.activity:
         # It re-attached to a call that has been counted.

@@ -7,7 +7,7 @@ from msgspec import Struct
 from flowtape._recorder.journal.model import Call, Run
 
 
-class Left(Struct):
+class PendingActivity(Struct):
     """An activity that may still be going, or whose answer the call's later tries build on."""
 
     activity: str
@@ -25,7 +25,7 @@ class InFlight:
         self._restarts = {ref for each in run.attempts for ref in each.started.restarts}
         self._by_key: defaultdict[str, list[Call]] = defaultdict(list)
         for call in reversed(calls):
-            if not (call.answer or call.ref in taken) and left_by(call):
+            if not (call.answer or call.ref in taken) and pending_activities(call):
                 self._by_key[call.made.key].append(call)
         for waiting in self._by_key.values():
             waiting.sort(key=lambda call: (-call.attempt, call.number))
@@ -47,13 +47,15 @@ class InFlight:
         return rest
 
 
-def left_by(call: Call) -> list[Left]:
+def pending_activities(call: Call) -> list[PendingActivity]:
     """Return a call's tries whose answers the schema rejected, and then the one cut off."""
-    found: dict[str, Left] = {}
+    found: dict[str, PendingActivity] = {}
     for try_ in call.all_tries:
         if not (activity := try_.started.activity):
             continue
-        found.setdefault(activity, Left(activity, try_.started.at)).requests += len(try_.requests)
+        found.setdefault(activity, PendingActivity(activity, try_.started.at)).requests += len(
+            try_.requests
+        )
         if try_.retried:
             found.clear()
         elif try_.failed and try_.failed.error.kind != "schema":

@@ -64,7 +64,7 @@ class LiveCall:
 
     async def answer(self) -> Any:
         try:
-            value = await self._in_its_folder()
+            value = await self._in_worktree_if_isolated()
         except CallFailed as failed:
             if not can_go_on(failed.failure):
                 self._remove_sessions(self._call)
@@ -72,7 +72,7 @@ class LiveCall:
         self._remove_sessions(self._call)
         return value
 
-    async def _in_its_folder(self) -> Any:
+    async def _in_worktree_if_isolated(self) -> Any:
         context, call = self._context, self._call
         if call.made.options.get("isolation") != "worktree" or self._backend.tools == "none":
             return await self._obeying_orders(context.cwd)
@@ -125,7 +125,7 @@ class LiveCall:
     def record(self, event: ev.RequestMade | ev.ToolUsed) -> None:
         if isinstance(event, ev.RequestMade):
             self._context.caps.estimates.pop(self._call.number, None)
-            self._context.record(self._context.priced(valid_report(event, self._call.number)))
+            self._context.record(self._context.caps.priced(valid_report(event, self._call.number)))
         else:
             tool = valid_report(event, self._call.number)
             if self._files and tool.access:
@@ -135,7 +135,7 @@ class LiveCall:
         self.alive()
 
     def estimate(self, so_far: ev.RequestMade) -> None:
-        priced = self._context.priced(valid_report(so_far, self._call.number))
+        priced = self._context.caps.priced(valid_report(so_far, self._call.number))
         self._context.caps.estimates[self._call.number] = priced.usage
 
     def read(self, access: ev.Access) -> None:

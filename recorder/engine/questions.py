@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from flowtape._recorder.engine.attempt import begin, prepare
 from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
+from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.recording import Recording
@@ -71,7 +72,7 @@ async def _are_files_in_question(launch: Launch, recording: Recording) -> bool:
         return True
     journal = MemoryWriter(recording.first(len(recording.events)))
     begin(launch := replace(launch, plan=True), journal)
-    files, run = Files(launch, journal, ()), journal.recording.run
+    files, run = Files(launch, journal, Notices(journal), ()), journal.recording.run
     try:
         await files.workspace.open()
     finally:

@@ -19,7 +19,7 @@ from flowtape._recorder.backends.validation import valid_report
 from flowtape._recorder.clock import now
 from flowtape._recorder.engine.call_context import CallContext
 from flowtape._recorder.engine.errors import Paused
-from flowtape._recorder.engine.in_flight import Left, left_by
+from flowtape._recorder.engine.in_flight import PendingActivity, pending_activities
 from flowtape._recorder.engine.live_call import LiveCall
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
@@ -58,9 +58,9 @@ class RemoteCall(LiveCall):
         # The worker keeps the limits. These only catch one that does not.
         self._deadline.grace = (SERVER_PATIENCE + 2) * self._workers.patience
         self._earlier: Call | None = None
-        self._left: list[Left] = []
+        self._left: list[PendingActivity] = []
         # Of the current try.
-        self._current, self._is_attached = Left("", 0), False
+        self._current, self._is_attached = PendingActivity("", 0), False
         self._task_now: Task | None = None
         self._parcel: transfer.Parcel | None = None
         self._transcript_size, self._has_edits = 0, False
@@ -112,7 +112,7 @@ class RemoteCall(LiveCall):
             self.note("withheld", f"Secret-looking files do not go to workers: {names}.")
         return parcel
 
-    async def _activity_for(self, order: Order) -> tuple[Left, bool]:
+    async def _activity_for(self, order: Order) -> tuple[PendingActivity, bool]:
         """Return the try's activity, and whether an earlier attempt started it."""
         context, call, server = self._context, self._call, self._workers.server
         digest = digest_of(order, self._parcel.id if self._parcel else "")
@@ -129,7 +129,7 @@ class RemoteCall(LiveCall):
                 self._left = []
             if call.tries or not (earlier := context.in_flight.take(call)):
                 break
-            self._earlier, self._left = earlier, left_by(earlier)
+            self._earlier, self._left = earlier, pending_activities(earlier)
         if not self._admitted:
             context.caps.admit_call()
             self._admitted = True
@@ -138,7 +138,9 @@ class RemoteCall(LiveCall):
         # With the digest, an id never stands for other input, even if a store was put back in time.
         place = f"{call.attempt}-{call.number}-{len(call.tries) + 1}"
         began = context.run.latest.started.at
-        return Left(f"flowtape/{context.run.id}/{place}/{began:x}-{digest}", now()), False
+        return PendingActivity(
+            f"flowtape/{context.run.id}/{place}/{began:x}-{digest}", now()
+        ), False
 
     async def _follow(self, order: Order) -> tuple[Ending, str]:
         remote = RemoteTry(self._workers, self._current.activity, self)
@@ -260,7 +262,7 @@ class RemoteCall(LiveCall):
                 transcript.write(data)
 
 
-def _on_our_clock(event: Any, left: Left) -> Any:
+def _on_our_clock(event: Any, left: PendingActivity) -> Any:
     at = min(max(event.at, left.began_at), now())
     started = max(at - max(event.at - event.started, 0), left.began_at)
     return replace(event, started=min(started, at), at=at)
@@ -279,7 +281,7 @@ async def abandon_rest(context: CallContext) -> None:
 async def _abandon(context: CallContext, earlier: Call) -> None:
     """Cancel a try, and journal the requests that it has made since its attempt ended."""
     assert context.router.workers
-    left = left_by(earlier)[-1]
+    left = pending_activities(earlier)[-1]
     was_going, reports = await remote_try.abandon(context.router.workers.server, left.activity)
     payer = earlier
     while payer.continued and payer.tries[-1].started.activity != left.activity:
@@ -287,7 +289,7 @@ async def _abandon(context: CallContext, earlier: Call) -> None:
     requests = [each for each in reports if isinstance(each, ev.RequestMade)]
     for request in requests[left.requests :]:
         request = valid_report(_on_our_clock(request, left), payer.number)
-        context.record(context.priced(replace(request, attempt=payer.attempt)))
+        context.record(context.caps.priced(replace(request, attempt=payer.attempt)))
     if was_going:
         context.note(
             "abandoned",

@@ -61,7 +61,7 @@ class Router:
             raise CallFailed("invalid_option", problem)
         backend = self._backend(options.get("backend"))
         if self.is_remote(backend):
-            backend = self._here_if_it_writes(options)
+            backend = self._local_if_it_writes(options)
         if options.get("isolation") == "remote" and backend.tools != "none":
             raise _unable(backend, "isolation: 'remote'", "a backend without tools")
         if backend.name == EXEC:
@@ -92,7 +92,7 @@ class Router:
         """With workers, the run's concurrency is theirs, and may be too much for this machine."""
         return self._local_slots.setdefault(backend.name, asyncio.Semaphore(backend.concurrency))
 
-    def _here_if_it_writes(self, options: Mapping[str, Any]) -> Backend:
+    def _local_if_it_writes(self, options: Mapping[str, Any]) -> Backend:
         from flowtape._recorder.temporal.orders import stays_local
 
         if not stays_local(self.main, options, self._settings):

@@ -19,6 +19,7 @@ from flowtape._recorder.engine.errors import THROWN, CallFailed, Paused, stopped
 from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.live_call import LiveCall
+from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.engine.people import People
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.engine.timers import Timers
@@ -47,8 +48,9 @@ class Scheduler:
         self._commands = CommandWriter(launch, router, journal)
         memory = remember(run.attempts)
         records = (each for each in memory.named.values() if isinstance(each, Record))
+        notices = Notices(journal)
         self.files = files = Files(
-            launch, journal, (each.origin for each in records if each.origin)
+            launch, journal, notices, (each.origin for each in records if each.origin)
         )
         self._reuse = Reuse(
             memory,
@@ -58,7 +60,7 @@ class Scheduler:
         )
         self._timers = Timers(self._fire, AwakeClock())
         self.context = (
-            CallContext(launch, router, journal, self._record, self._timers, files)
+            CallContext(launch, router, journal, self._record, self._timers, files, notices)
             if router
             else None
         )
@@ -86,7 +88,7 @@ class Scheduler:
             self._timers.clock.listeners = [
                 self._people.expire,
                 self._take_orders,
-                self._tell_silence,
+                self._write_silent_calls,
             ]
         if self.context and self.context.router.workers:
             # More workers may join at any time.
@@ -288,11 +290,11 @@ class Scheduler:
             cache, continued = self.files.cache, self.files.continued(call)
             is_wanted = cache and not (continued or call.order) and cache.may_have(call)
             if call.is_command:
-                from flowtape._recorder.engine.live_command import LiveCommand
+                from flowtape._recorder.engine.live_exec import LiveExec
 
                 context.caps.admit_command()
                 async with self._local_slot(call, context):
-                    value = await LiveCommand(call, context).answer()
+                    value = await LiveExec(call, context).answer()
             elif cache and is_wanted and (result := await cache.take(call, context.router)):
                 value = result.value
             elif router.workers and router.is_remote(router.route(call.made.options)[0]):
@@ -340,7 +342,7 @@ class Scheduler:
             )
         )
 
-    def _tell_silence(self, _moment: float) -> None:
+    def _write_silent_calls(self, _moment: float) -> None:
         if (silent := self._timers.clock.silent_for(silence.SECONDS)) != self._silent:
             self._silent = silent
             silence.write(self._journal.recording.path, silent)

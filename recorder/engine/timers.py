@@ -62,9 +62,9 @@ class Timers:
         self.stop()
         if self._running:
             left = self._running[0][0] - self.clock.now()
-            self._alarm = asyncio.get_running_loop().call_later(left, self._ring)
+            self._alarm = asyncio.get_running_loop().call_later(left, self._fire_due)
 
-    def _ring(self) -> None:
+    def _fire_due(self) -> None:
         moment = self.clock.now()
         while self._running and self._running[0][0] <= moment:
             _, timer = heapq.heappop(self._running)

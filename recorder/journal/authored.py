@@ -122,12 +122,12 @@ def _follow(steps: list[Step], calls: set[CallRef], last: int) -> tuple[Series, 
         if step.cause == "agent" and not calls.isdisjoint(step.authors):
             theirs = now
         elif step.cause == "reverted" and step.attempt <= last and theirs:
-            is_taken_out = theirs[0] in _unwound(before) and theirs[0] not in _unwound(now)
+            is_taken_out = theirs[0] in _steps_in(before) and theirs[0] not in _steps_in(now)
             theirs = now if is_taken_out else theirs
-    return [*_unwound(now)][::-1], [*_unwound(theirs)][::-1]
+    return [*_steps_in(now)][::-1], [*_steps_in(theirs)][::-1]
 
 
-def _unwound(held: _Held) -> Iterator[Step]:
+def _steps_in(held: _Held) -> Iterator[Step]:
     while held:
         step, held = held
         yield step

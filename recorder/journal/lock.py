@@ -10,7 +10,7 @@ from flowtape._recorder.journal import files
 
 HOLDER = "writer"
 # A reader that asks whether a run is live holds the lock for microseconds.
-PATIENCE_SECONDS = 0.25
+WAIT_SECONDS = 0.25
 
 
 def _try_lock(fd: int, mode: int) -> bool:
@@ -30,7 +30,7 @@ def is_held(fd: int) -> bool:
 
 def hold(fd: int, folder: Path) -> None:
     """Become the writer until `fd` is closed, or say who is."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while not _try_lock(fd, fcntl.LOCK_EX):
         if time.monotonic() > deadline:
             note = folder / HOLDER

@@ -140,10 +140,10 @@ class Reader:
                     recording.fold(event, line)
                 except MisplacedEvent as error:
                     return Damage(self._lines + 1, str(error))
-                if len(line) > stored.LONG_LINE and recording.is_too_much(event, line):
+                if len(line) > stored.LONG_LINE and recording.should_unload(event, line):
                     self._file = self._file or LineFile(os.dup(file.fileno()), self._journal)
                     offset = recording.size + raw.index(b"{")
-                    stored.let_go(event, Stored(self._file, offset, len(line), recording.link))
+                    stored.unload(event, Stored(self._file, offset, len(line), recording.link))
                 self._last_whole = self._lines + 1
             self._lines += raw.endswith(b"\n")
             recording.size += len(raw)

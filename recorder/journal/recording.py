@@ -64,11 +64,11 @@ class Recording(Struct, eq=False, weakref=True):
     # The lines of the last events, for as long as they are not in that file.
     unwritten: list[bytes] = []
     # Those before them that are in a scratch file, or that were too short to go there.
-    set_aside: list[bytes | Stored] = []
+    in_scratch: list[bytes | Stored] = []
     # Bytes of long lines so far, and the unwritten ones whose content is to leave memory: each
     # with its event, its place in `unwritten` and in the file, and its hash.
     long_bytes: int = 0
-    leaving: list[tuple[object, int, int, bytes]] = []
+    to_unload: list[tuple[object, int, int, bytes]] = []
     # The hash of the last line.
     link: bytes = NO_LINE
     # Bytes of whole lines, and of a torn line after them.
@@ -119,12 +119,12 @@ class Recording(Struct, eq=False, weakref=True):
     def add_line(self, event: ev.Event | ev.Unknown, line: bytes) -> None:
         """Add an event whose line is not in this recording's file."""
         self.fold(event, line)
-        if len(line) > stored.LONG_LINE and self.is_too_much(event, line):
-            self.leaving.append((event, len(self.unwritten), self.size, self.link))
+        if len(line) > stored.LONG_LINE and self.should_unload(event, line):
+            self.to_unload.append((event, len(self.unwritten), self.size, self.link))
         self.unwritten.append(line)
         self.size += len(line) + 1
 
-    def is_too_much(self, event: object, line: bytes) -> bool:
+    def should_unload(self, event: object, line: bytes) -> bool:
         """Count a long line, and say whether its prompt or result should be left on disk."""
         self.long_bytes += len(line)
         return self.long_bytes > stored.HELD_BYTES and stored.has_content(event)
@@ -176,10 +176,10 @@ class Recording(Struct, eq=False, weakref=True):
 
     @property
     def _events_in_file(self) -> int:
-        return len(self.events) - len(self.set_aside) - len(self.unwritten)
+        return len(self.events) - len(self.in_scratch) - len(self.unwritten)
 
     def _other_lines(self) -> Iterator[bytes]:
-        for each in self.set_aside:
+        for each in self.in_scratch:
             yield each.line() if isinstance(each, Stored) else each
         yield from self.unwritten
 

@@ -118,11 +118,11 @@ class Store:
         runs = (
             (run_id, journal)
             for run_id, journal in journals
-            if journal or not self._is_unbegun(run_id)
+            if journal or not self._has_no_journal(run_id)
         )
         return sorted(runs, key=lambda each: each[1].st_mtime_ns if each[1] else 0, reverse=True)
 
-    def _is_unbegun(self, run_id: str) -> bool:
+    def _has_no_journal(self, run_id: str) -> bool:
         try:
             return {files.JOURNAL, files.SUMMARY}.isdisjoint(os.listdir(self.runs / run_id))
         except OSError:

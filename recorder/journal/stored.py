@@ -98,7 +98,7 @@ def has_content(event: object) -> bool:
     return type(event) in _FIELDS
 
 
-def let_go(event: Any, place: Stored) -> None:
+def unload(event: Any, place: Stored) -> None:
     """Replace an event's prompt or result with the place of its line."""
     if type(event) is ev.CallMade:
         place.label = label_of(loaded(event.prompt))
@@ -124,6 +124,6 @@ class Scratch:
                 return None
         except OSError:
             return None
-        let_go(event, place := Stored(self._file, self._size, len(line), hash_of(line)))
+        unload(event, place := Stored(self._file, self._size, len(line), hash_of(line)))
         self._size += len(line)
         return place

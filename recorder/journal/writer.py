@@ -14,7 +14,7 @@ from flowtape._recorder.journal import files, lock
 from flowtape._recorder.journal.keys import content_id
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.stored import LineFile, Scratch, Stored, let_go
+from flowtape._recorder.journal.stored import LineFile, Scratch, Stored, unload
 from flowtape._recorder.journal.summary import summarise
 from flowtape._recorder.system import sync_file
 
@@ -57,13 +57,13 @@ class MemoryWriter:
     def flush(self) -> None:
         """Move a large run's new prompts and results out of memory."""
         recording = self.recording
-        if recording.leaving:
+        if recording.to_unload:
             lines: list[bytes | Stored] = [*recording.unwritten]
-            for event, index, _, _ in recording.leaving:
+            for event, index, _, _ in recording.to_unload:
                 line = recording.unwritten[index]
                 lines[index] = self._scratch.take(event, line) or line
-            recording.set_aside += lines
-            recording.unwritten, recording.leaving = [], []
+            recording.in_scratch += lines
+            recording.unwritten, recording.to_unload = [], []
 
     def sync(self) -> None:
         """Put the appended events on disk."""
@@ -107,14 +107,14 @@ class Writer(MemoryWriter):
         """Hand the appended events to the system: readers see them, and SIGKILL spares them."""
         recording = self.recording
         if lines := recording.unwritten:
-            leaving, recording.unwritten, recording.leaving = recording.leaving, [], []
+            to_unload, recording.unwritten, recording.to_unload = recording.to_unload, [], []
             with self._writing():
                 for start in range(0, len(lines), LINES_A_WRITE):
                     unwritten = memoryview(b"\n".join([*lines[start : start + LINES_A_WRITE], b""]))
                     while unwritten:
                         unwritten = unwritten[os.write(self._fd, unwritten) :]
-                for event, index, offset, link in leaving:
-                    let_go(event, Stored(self._for_reading(), offset, len(lines[index]), link))
+                for event, index, offset, link in to_unload:
+                    unload(event, Stored(self._for_reading(), offset, len(lines[index]), link))
 
     def sync(self) -> None:
         self.flush()

@@ -97,7 +97,7 @@ class Comparer:
         outputs = {path for ref in call.refs for path in history.written_by.get(ref, ())}
         end = _end_of(call, history)
         # Taking out edits is the run's own doing for a result that it had already reused.
-        excused = frozenset(at for at, by in history.reverts if deliveries.get(by, at) < at)
+        own_reverts = frozenset(at for at, by in history.reverts if deliveries.get(by, at) < at)
         own = inputs.named | outputs | self._instructions
         own.update(*(check.paths for _, check in call.kept))
         folders = {""} if inputs.widened_by or inputs.declared else inputs.listed | inputs.searched
@@ -105,7 +105,11 @@ class Comparer:
             own |= history.changed_between(call.all_tries[0].start_index, end)
         kind = (
             (bool(inputs.widened_by), inputs.declared, *map(frozenset, (inputs.searched, folders))),
-            (excused, len(history.unlisted), *(bisect(history.indices, at) for at, _ in call.kept)),
+            (
+                own_reverts,
+                len(history.unlisted),
+                *(bisect(history.indices, at) for at, _ in call.kept),
+            ),
         )
         if last := self._last.get(kind):
             found = last.comparison
@@ -126,7 +130,9 @@ class Comparer:
             if use is None:
                 continue
             seen = _exists if use == "listed" else _itself
-            steps = _relate(disk, call, path, end, seen, frozenset() if is_own else excused)
+            steps = _steps_to_restore(
+                disk, call, path, end, seen, frozenset() if is_own else own_reverts
+            )
             if steps is None or (steps and path == ev.GIT):
                 found.add_changed(path, use)
             elif steps:
@@ -144,13 +150,13 @@ class Comparer:
         self._steps_indexed = len(self._history.order)
 
 
-def _relate(
+def _steps_to_restore(
     disk: Disk,
     call: Call,
     path: str,
     end: int,
     seen: Callable[[Version], object],
-    excused: frozenset[int],
+    own_reverts: frozenset[int],
 ) -> list[Step] | None:
     """Return no steps if the file is same or ahead, some if it is behind, and None if changed."""
     history, steps = disk.history, disk.history.steps[path]
@@ -164,7 +170,7 @@ def _relate(
     def relate(version: Version, until: float) -> list[Step] | None:
         known = [step for step in steps if step.index <= until]
         ways = (
-            _way(known, start, history.version(path, start), version, seen, excused)
+            _steps_between(known, start, history.version(path, start), version, seen, own_reverts)
             for start in starts
         )
         return min((way for way in ways if way is not None), key=len, default=None)
@@ -175,17 +181,17 @@ def _relate(
     return relate(disk[path], float("inf"))
 
 
-def _way(
+def _steps_between(
     steps: list[Step],
     start: int,
     then: Version,
     now: Version,
     seen: Callable[[Version], object],
-    excused: frozenset[int],
+    own_reverts: frozenset[int],
 ) -> list[Step] | None:
     ahead = {then}
     for step in steps:
-        is_ours = step.index in excused if step.cause == "reverted" else step.cause != "outside"
+        is_ours = step.index in own_reverts if step.cause == "reverted" else step.cause != "outside"
         if step.index > start and step.old in ahead and is_ours:
             ahead.add(step.new)
     if seen(now) in map(seen, ahead):

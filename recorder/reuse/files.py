@@ -37,12 +37,13 @@ from flowtape._recorder.journal.history import Step, Version
 from flowtape._recorder.journal.inputs import NAMED, Inputs, inputs_of
 from flowtape._recorder.journal.model import Call, CallRef, Run
 from flowtape._recorder.permissions import grants_more
-from flowtape._recorder.reuse.commands import why_run_again
 from flowtape._recorder.reuse.compare import Comparer, Comparison, Disk
-from flowtape._recorder.reuse.question import Doubt, changed_since, listed
+from flowtape._recorder.reuse.exec_results import why_run_again
+from flowtape._recorder.reuse.question import Doubt, changed_since
 from flowtape._recorder.reuse.superseded import Superseded
 from flowtape._recorder.reuse.undo import Writers, edits_on_disk, entangled, undone
 from flowtape._recorder.reuse.unfinished import Unfinished, session_of
+from flowtape._recorder.text import listed, plural
 
 
 class Facts(Protocol):
@@ -239,7 +240,7 @@ class FileRule:
             ):
                 return Verdict("file-changed", message, paths, in_doubt=False)
             whose = listed((str(each.number) for each in writers), count=len(writers))
-            message += f", and edits of call{'s' * (len(writers) > 1)} {whose} are on disk"
+            message += f", and edits of {plural('call', len(writers))} {whose} are on disk"
             return Verdict("file-changed", message, paths)
         if result.is_command and self._has_live_command:
             return Verdict("file-changed", "an earlier command ran again")

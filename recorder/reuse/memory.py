@@ -39,7 +39,7 @@ def remember(attempts: list[Attempt]) -> Memory:
         if rerun and last:
             keys = {call.made.key for each in counted for call in each.calls if call.ref in rerun}
             _forget_timers(memory, timers_that_beat(last, keys))
-        if attempt is not current and _went_past_matching(attempt):
+        if attempt is not current and _did_new_work(attempt):
             _add_attempt(memory, last := attempt)
     return memory
 
@@ -60,7 +60,7 @@ def _origins(attempts: list[Attempt], deliveries: set[int]) -> set[CallRef]:
     }
 
 
-def _went_past_matching(attempt: Attempt) -> bool:
+def _did_new_work(attempt: Attempt) -> bool:
     """An attempt that was stopped while it only repeated old deliveries is left out of account."""
     if attempt.deliveries and attempt.deliveries[-1].delivery > attempt.inherited_deliveries:
         return True

@@ -1,6 +1,6 @@
 """What the user is asked when files have put results in doubt, in words for any interface."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.inputs import Use
 from flowtape._recorder.journal.model import Call, CallRef, Run, Tally
+from flowtape._recorder.text import count, dollars, listed, plural
 
 MOST_NAMED = 3
 MOST_DOUBTS = 8
@@ -49,16 +50,16 @@ class Question(Struct, frozen=True):
             lines.append(f"  and {len(messages) - MOST_DOUBTS:,} more")
         keep, redo = "goes on with the files as they are", "takes out those edits first"
         if results:
-            which = f"call{'s' * (len(results) > 1)} {listed([str(c.number) for c in results], 12)}"
+            numbers = listed((str(call.number) for call in results), 12)
+            which = f"{plural('call', len(results))} {numbers}"
             cost = _cost(Tally.of(call.usage for call in results))
-            keep = f"keeps the {len(results):,} result{'s' * (len(results) > 1)} all the same"
+            keep = f"keeps the {count(len(results), 'result')} all the same"
             if any(each.puts_back for each in self.doubts):
                 keep += ", and puts the missing edits back"
             redo = f"runs {which} again ({cost}), after taking out any edits of theirs"
             if later := _made_after_writers(run, results):
-                count = f"{len(later):,} later call{'s' * (len(later) > 1)}"
                 cost = _cost(Tally.of(call.usage for call in later))
-                redo += f". {count} may then run again too ({cost})"
+                redo += f". {count(len(later), 'later call')} may then run again too ({cost})"
         return [
             "flowtape does not decide this for you:",
             *lines,
@@ -75,18 +76,11 @@ def changed_since(changed: Mapping[Use, Collection[str]], call: int, widened_by:
     """Say which files changed, as in "src/a.py changed since call 3 read it"."""
     paths = changed[use := min(changed, key=list(_SINCE).index)]
     names = ["git's HEAD" if path == ".git" else path for path in islice(paths, MOST_NAMED)]
-    words = f"{listed(names, count=len(paths))} changed since call {call} {_SINCE[use]}"
+    words = f"{listed(names, MOST_NAMED, count=len(paths))} changed since call {call} {_SINCE[use]}"
     if use in ("searched", "listed"):
         return f"{words} {'their' if len(paths) > 1 else 'its'} folder"
     cause = f" (through {widened_by})" if use == "tree" else ""
     return f"{words} {'them' if len(paths) > 1 else 'it'}{cause}"
-
-
-def listed(names: Iterable[str], most: int = MOST_NAMED, count: int | None = None) -> str:
-    """Given the `count` of all the names, it reads only those that it shows."""
-    some = list(names if count is None else islice(names, most))
-    more = (count or len(some)) - most
-    return ", ".join(some[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _made_after_writers(run: Run, redone: list[Call]) -> list[Call]:
@@ -105,5 +99,5 @@ def _made_after_writers(run: Run, redone: list[Call]) -> list[Call]:
 def _cost(usage: Tally) -> str:
     if not usage.tokens:
         return "their cost is unknown"
-    dollars = "" if usage.cost_usd is None else f", ${usage.cost_usd:,.4f}"
-    return f"they took {usage.tokens:,} tokens{dollars}"
+    price = "" if usage.cost_usd is None else f", {dollars(usage.cost_usd)}"
+    return f"they took {usage.tokens:,} tokens{price}"

@@ -14,9 +14,10 @@ from flowtape._recorder.journal.history import Step, Version
 from flowtape._recorder.journal.model import Call, CallRef, Run
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import Disk
-from flowtape._recorder.reuse.question import Doubt, listed
+from flowtape._recorder.reuse.question import Doubt
 from flowtape._recorder.reuse.undo import edits_on_disk, entangled, undone
 from flowtape._recorder.reuse.unfinished import Unfinished
+from flowtape._recorder.text import listed, plural
 
 
 class Plan(Struct):
@@ -84,7 +85,7 @@ class Superseded:
     def _edits_of(self, calls: set[CallRef]) -> str:
         paths = [path for path, _ in edits_on_disk(self._disk, calls)]
         numbers = [str(number) for number in sorted({ref.call for ref in calls})]
-        whose = f"call{'s' * (len(numbers) > 1)} {listed(numbers)}"
+        whose = f"{plural('call', len(numbers))} {listed(numbers)}"
         return f"{listed(paths)} {'have' if len(paths) > 1 else 'has'} old edits of {whose}"
 
     def _why_ask(self, calls: set[CallRef]) -> str | None:

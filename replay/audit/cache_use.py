@@ -19,10 +19,10 @@ from flowtape._recorder.journal.model import Call
 LIFETIME = 300 * SECOND
 LONG_LIFETIME = 3600 * SECOND
 
-Finding = tuple[Call, ev.RequestMade, ev.Usage]
+Miss = tuple[Call, ev.RequestMade, ev.Usage]
 
 
-def expired(calls: list[Call]) -> Iterator[Finding]:
+def expired(calls: list[Call]) -> Iterator[Miss]:
     """Yield the requests that would have read a prefix, had they come sooner."""
     for call, request, _, missed in _expiries(calls):
         yield call, request, _with_fewer_writes(request.usage, missed, read=missed)
@@ -53,7 +53,7 @@ def _expiries(calls: list[Call]) -> Iterator[tuple[Call, ev.RequestMade, ev.Requ
                 lifetime = LONG_LIFETIME if usage.cache_write_1h_tokens else LIFETIME
 
 
-def unread(calls: list[Call]) -> Iterator[Finding]:
+def unread(calls: list[Call]) -> Iterator[Miss]:
     """Yield the requests that wrote a prefix, of which most was never read.
 
     An agent cannot know which request is its last, so one that read its own writes wasted none.

@@ -24,7 +24,7 @@ SUBSTANTIAL_CHARACTERS = 200
 SHRINKAGE = 4
 
 
-def about(code: str, severity: Severity, what: str, cases: list[tuple[Call, str]]) -> Finding:
+def finding_for(code: str, severity: Severity, what: str, cases: list[tuple[Call, str]]) -> Finding:
     """Return one finding for some calls of an attempt, each with its detail."""
     named = "; ".join(
         f"call {call.number} ({clip(call.label, 40)}) {clip(' '.join(detail.split()), 160)}".strip()
@@ -62,14 +62,18 @@ def _problems(
     if twice := [(attempt.calls[each.call - 1], "") for each in decisions if each.paid_twice]:
         price = "nothing, being dry" if attempt.dry else _price(Tally.of(c.usage for c, _ in twice))
         what = f"ran live although an earlier attempt had the result, and cost {price}"
-        yield about("paid-twice", "warning", what, twice)
+        yield finding_for("paid-twice", "warning", what, twice)
     calls = [
         call for call in attempt.calls if latest or not (call.origin or call.made_index in kept)
     ]
     for code, what, cases in (
         ("swallowed-failure", "failed and the script went on", _swallowed_failures(attempt)),
         ("denied-tool", "could not use a tool", _denials(calls)),
-        ("suspicious-retry", "met the schema only by saying far less", _shrunken(calls)),
+        (
+            "suspicious-retry",
+            "met the schema only by saying far less",
+            _much_shorter_after_retry(calls),
+        ),
         (
             "undefined-in-prompt",
             "had a missing value in the prompt",
@@ -77,7 +81,7 @@ def _problems(
         ),
     ):
         if found := list(cases):
-            yield about(code, severity, what, found)
+            yield finding_for(code, severity, what, found)
     yield from _swallowed_errors(attempt, severity)
     if not attempt.usage.complete and not (latest and recording.held):
         yield from _incomplete_usage(attempt)
@@ -121,7 +125,7 @@ def _denials(calls: list[Call]) -> Iterator[tuple[Call, str]]:
             yield call, "was denied " + ", ".join(dict.fromkeys(tool.name for tool in denied))
 
 
-def _shrunken(calls: list[Call]) -> Iterator[tuple[Call, str]]:
+def _much_shorter_after_retry(calls: list[Call]) -> Iterator[tuple[Call, str]]:
     for call in calls:
         origin = call.origin or call
         if len(origin.tries) > 1 and origin.state == "done":
@@ -155,7 +159,7 @@ def _incomplete_usage(attempt: Attempt) -> Iterator[Finding]:
         # A program that never reports tokens is working as intended.
         silent = all(each.started.tools == "unknown" for call, _ in calls for each in call.tries)
         what = "did not report all usage, so totals are a lower bound"
-        yield about("incomplete-usage", "info" if silent else "warning", what, calls)
+        yield finding_for("incomplete-usage", "info" if silent else "warning", what, calls)
 
 
 def _notices(attempt: Attempt) -> Iterator[Finding]:

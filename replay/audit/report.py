@@ -20,7 +20,7 @@ from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import Totals
 from flowtape._recorder.reading import JSON_BYTES, read_file
 from flowtape._recorder.settings import Price
-from flowtape._replay.audit.problems import about, may_hide_resumes, problems
+from flowtape._replay.audit.problems import finding_for, may_hide_resumes, problems
 from flowtape._replay.audit.reasons import Decision, explain
 from flowtape._replay.audit.waste import Waste, waste
 
@@ -198,9 +198,9 @@ def _own_keys(run: Run, counts: KeyCounts) -> Iterator[Finding]:
         counts.matched += len(attempt.calls) - len(wrong)
         counts.schemes = [VERSION]
         if wrong:
-            yield about("wrong-key", "error", "had a key that the inputs do not give", wrong)
+            yield finding_for("wrong-key", "error", "had a key that the inputs do not give", wrong)
         if unfit := list(_unfit_reuses(run, attempt, learnt)):
-            yield about("wrong-reuse", "error", "got a result that does not belong", unfit)
+            yield finding_for("wrong-reuse", "error", "got a result that does not belong", unfit)
 
 
 def _unfit_reuses(
@@ -231,4 +231,4 @@ def _client_keys(recording: Recording, context: Context, counts: KeyCounts) -> I
     for ref in check.wrong:
         by_attempt.setdefault(ref.attempt, []).append((run.call(ref), ""))
     for wrong in by_attempt.values():
-        yield about("wrong-key", "error", "had a key that the script does not give", wrong)
+        yield finding_for("wrong-key", "error", "had a key that the script does not give", wrong)

@@ -143,7 +143,9 @@ def _unused(run: Run, calls: list[Call]) -> Iterator[Call]:
         return
     every = (call for attempt in run.attempts for call in attempt.calls)
     taken_up = {each.made_index for call in every for each in (call.origin, call.continued) if each}
-    unheeded = {attempt.number: set(_unheeded(attempt)) for attempt in run.own_attempts}
+    unheeded = {
+        attempt.number: set(_deliveries_after_last_command(attempt)) for attempt in run.own_attempts
+    }
     for call in calls:
         attempt = run.attempts[call.attempt - 1]
         if call.made_index in taken_up or call.wrote:
@@ -156,7 +158,7 @@ def _unused(run: Run, calls: list[Call]) -> Iterator[Call]:
             yield call
 
 
-def _unheeded(attempt: Attempt) -> Iterator[int]:
+def _deliveries_after_last_command(attempt: Attempt) -> Iterator[int]:
     """Yield the deliveries after which the script did nothing more, as its attempt was cut off."""
     # Another client's files may lack what the script did.
     if attempt.commands and not attempt.outcome and not attempt.imported:

@@ -27,7 +27,7 @@ from flowtape._recorder.journal.writer import MemoryWriter, Writer, summary_text
 from flowtape._recorder.redaction import redactor_for
 from flowtape._replay.claude.convert.recording import add_attempts, recording_of
 from flowtape._replay.claude.convert.reread import children_of
-from flowtape._replay.claude.files.model import ClientAttempt, ClientRun
+from flowtape._replay.claude.files.model import ClientLaunch, ClientRun
 from flowtape._replay.claude.files.transcripts import conversation_of
 
 Change = Literal["new", "updated", "unchanged"]
@@ -133,7 +133,7 @@ def _settled_length(
     return stored.events.index(first) if first else len(stored.events)
 
 
-def _facts_shown(launch: ClientAttempt) -> Iterator[Fact]:
+def _facts_shown(launch: ClientLaunch) -> Iterator[Fact]:
     if launch.task:
         told = {"launched": True, "ended": launch.ending, "logged": launch.logs is not None}
         yield from ((fact, launch.task) for fact, is_so in told.items() if is_so)

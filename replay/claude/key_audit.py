@@ -103,16 +103,16 @@ async def _check(whole: Run, context: Context) -> KeyCheck:
         run, attempt = await _with_children(whole, stored, context)
         keyed = [call.made for call in attempt.calls if call.made.client_key]
         key_replay = await _replay_keys(run, attempt) if keyed else None
-        found, amiss, why = _judge(run, attempt, keyed, key_replay)
+        found, wrong_calls, why = _judge(run, attempt, keyed, key_replay)
         matched += found
         numbers = {call.made.client_key: call.number for call in stored.calls}
-        amiss_keys = ((attempt.calls[call - 1].made.client_key, call) for call in amiss)
+        wrong_keys = ((attempt.calls[call - 1].made.client_key, call) for call in wrong_calls)
         wrong += [
             CallRef(stored.number, n if attempt is stored else numbers.get(key, 1))
-            for key, n in amiss_keys
+            for key, n in wrong_keys
         ]
         schemes += [key_replay.scheme] if key_replay and found else []
-        if left := len(keyed) - found - len(amiss):
+        if left := len(keyed) - found - len(wrong_calls):
             reasons.append(
                 f"{count(left, 'key')} of attempt {stored.number} cannot be checked. {why}"
             )
@@ -201,5 +201,5 @@ def _judge(
     ):
         why = "They may depend on the order of simultaneous calls, which was not recorded."
         return len(key_replay.matched), [], why
-    amiss = sorted(key_replay.rekeyed + key_replay.changed)
-    return len(key_replay.matched), amiss, "The script does not make their calls."
+    wrong_calls = sorted(key_replay.rekeyed + key_replay.changed)
+    return len(key_replay.matched), wrong_calls, "The script does not make their calls."

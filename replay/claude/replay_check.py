@@ -14,7 +14,7 @@ from flowtape._replay.claude.convert.events import has_only_previews
 from flowtape._replay.claude.convert.find_script import CALLS_DIFFER, UNCONFIRMED
 from flowtape._replay.claude.convert.reread import reread
 from flowtape._replay.claude.files.run_file import CONTRADICTION
-from flowtape._replay.compare.divergence import Divergence, DivergenceReporter, statement
+from flowtape._replay.compare.divergence import Divergence, DivergenceReporter, replay_key
 
 # These notices name nothing that is missing, so they cannot explain a difference.
 _NOT_OMISSIONS = (CALLS_DIFFER, CONTRADICTION, "missing-transcript", "unused-file")
@@ -47,14 +47,14 @@ async def with_script(
 def last_difference(
     attempt: Attempt, issued: list[ev.Command], divergences: DivergenceReporter
 ) -> Divergence | None:
-    """Compare all but the calls' comparer, which a replay has compared on its way."""
+    """Compare all but the calls' prompts and options, which a replay has compared on its way."""
     outcome = next((c for c in issued[-1:] if isinstance(c, ev.Returned | ev.Threw)), None)
     if attempt.outcome and not engine_messages.same_outcome(attempt.outcome, outcome):
         return divergences.describe(attempt.outcome, outcome)
     calls = (command for command in issued if isinstance(command, ev.CallMade))
     for recorded, came in zip(attempt.calls, calls, strict=False):
         was = whole(recorded.made)
-        if recorded.made.line and statement(was) != statement(came):
+        if recorded.made.line and replay_key(was) != replay_key(came):
             return divergences.describe(was, came)
     if attempt.started.launch and attempt.started.launch.logs:
         theirs = [line.text for line in attempt.logs]

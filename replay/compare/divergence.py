@@ -31,12 +31,12 @@ class Divergence(Struct, frozen=True, kw_only=True):
     source: str | None = None
 
 
-def is_question(command: ev.Command) -> bool:
+def awaits_delivery(command: ev.Command) -> bool:
     """Whether the script waits for a delivery in answer to this command."""
     return isinstance(command, ev.CallMade | ev.TimerSet | ev.ChildAsked)
 
 
-def question(command: ev.Command) -> object:
+def answer_key(command: ev.Command) -> object:
     """Return what must be equal for a recorded answer to fit."""
     if isinstance(command, ev.CallMade):
         options = named_as_now(command.options)
@@ -44,7 +44,7 @@ def question(command: ev.Command) -> object:
     return (command.name, command.path) if isinstance(command, ev.ChildAsked) else "timer"
 
 
-def statement(command: ev.Command) -> object:
+def replay_key(command: ev.Command) -> object:
     """Return what must be equal for a replay to be identical."""
     match command:
         case ev.CallMade():

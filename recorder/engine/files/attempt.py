@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.files.cache import Cache
 from flowtape._recorder.engine.launch import Launch
-from flowtape._recorder.journal import events as ev
+from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.journal.model import Call, CallRef
 from flowtape._recorder.journal.writer import MemoryWriter
-from flowtape._recorder.values import well_formed
 
 if TYPE_CHECKING:
     from flowtape._recorder.engine.files.check import FileCheck
@@ -21,10 +19,12 @@ if TYPE_CHECKING:
 
 
 class Files:
-    def __init__(self, launch: Launch, journal: MemoryWriter, current: Iterable[CallRef]) -> None:
+    def __init__(
+        self, launch: Launch, journal: MemoryWriter, notices: Notices, current: Iterable[CallRef]
+    ) -> None:
         """`current` are the results that were in use when the attempt began."""
         self._launch, self._journal, self._current = launch, journal, current
-        self._noted: set[str] = set()
+        self._note = notices.note
         run = journal.recording.run
         is_real = not run.latest.dry
         self.cache = (
@@ -42,13 +42,15 @@ class Files:
     def workspace(self) -> Workspace:
         from flowtape._recorder.engine.files.workspace import Workspace
 
-        return Workspace(self._launch, self._journal, self.note)
+        return Workspace(self._launch, self._journal, self._note)
 
     @cached_property
     def check(self) -> FileCheck:
         from flowtape._recorder.engine.files.check import FileCheck
 
-        return FileCheck(self._launch, self._journal, self.workspace, set(self._current), self.note)
+        return FileCheck(
+            self._launch, self._journal, self.workspace, set(self._current), self._note
+        )
 
     @cached_property
     def packer(self) -> Packer:
@@ -64,12 +66,6 @@ class Files:
     def replaced(self, call: Call) -> Call | None:
         """Return the cut-off call of an earlier attempt whose work this one begins again."""
         return self.check.rule.replaced.pop(call.number, None) if self.is_checked else None
-
-    def note(self, code: str, message: str, call: int | None = None) -> None:
-        """Tell the user something, once an attempt."""
-        if (message := well_formed(message)) not in self._noted:
-            self._noted.add(message)
-            self._journal.append(ev.Noted(code=code, message=message, call=call, at=now()))
 
     async def close(self) -> None:
         if self.cache:

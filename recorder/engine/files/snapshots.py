@@ -132,7 +132,7 @@ class Snapshots:
     ) -> None:
         ended, scope = self.authors.ended_edits(paths), self.tree.scope
         self.tree.has_writers = bool(self.authors.writers())
-        found, git = await asyncio.to_thread(self._and_keep, scan)
+        found, git = await asyncio.to_thread(self._scan_and_store, scan)
         narrowed = self.tree.scope if self.tree.scope != scope else None
         for change in self.authors.attribute(dict.fromkeys(found.recent, (None, None))):
             # An ignored file is followed only once it is named. It may have changed since then.
@@ -154,12 +154,12 @@ class Snapshots:
 
         async with self._lock:
             if call is None:
-                found, _ = await asyncio.to_thread(self._and_keep, write)
+                found, _ = await asyncio.to_thread(self._scan_and_store, write)
                 self.journal(found, _changes(found), cause=cause if found.changes else None)
                 return
             # A call's edits are journalled first. After a kill in between they are then known to
             # be missing, where the other way round they would pass for the user's.
-            found, _ = await asyncio.to_thread(self._and_keep, partial(self._assume, writes))
+            found, _ = await asyncio.to_thread(self._scan_and_store, partial(self._assume, writes))
             self.journal(found, _changes(found, call))
             try:
                 await asyncio.to_thread(edits.write_all, self.tree.root, writes)
@@ -175,7 +175,7 @@ class Snapshots:
         }
         return self.tree.assume(versions), None
 
-    def _and_keep(
+    def _scan_and_store(
         self, scan: Callable[[], tuple[Found, ev.GitState | None]]
     ) -> tuple[Found, ev.GitState | None]:
         found, git = scan()

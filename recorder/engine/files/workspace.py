@@ -55,7 +55,7 @@ class Workspace:
         self._repository: listing.Repository | None = None
         self._writer_lock: int | None = None
         self._children_seen = 0
-        self._at_hand: set[str] = set()
+        self._known_content: set[str] = set()
         self._to_close: list[ProjectContents] = []
         # None until it is open, and if files cannot be recorded.
         self.shared: Snapshots | None = None
@@ -72,7 +72,7 @@ class Workspace:
             return await self.open()
         if snapshots := snapshots or self.shared:
             snapshots.own.update(self._own_files())
-            with self._surviving():
+            with self._noting_failures():
                 await snapshots.take()
         return None
 
@@ -110,7 +110,7 @@ class Workspace:
             snapshots.scan()
             return snapshots, self._keep_tree(snapshots, project)
 
-        with self._surviving():
+        with self._noting_failures():
             snapshots, tree = await asyncio.to_thread(first)
             snapshots.journal(Found(), (), tree=tree)
             return snapshots
@@ -153,10 +153,10 @@ class Workspace:
     # What the rule for files asks
 
     def has_content(self, version: str) -> bool:
-        is_new = version not in self._at_hand
+        is_new = version not in self._known_content
         if is_new and self.shared and self.shared.contents.get(version) is not None:
-            self._at_hand.add(version)
-        return version in self._at_hand
+            self._known_content.add(version)
+        return version in self._known_content
 
     def differences_from(self, commit: str) -> dict[str, bool] | None:
         found = self._repository.differences(commit) if self._repository else None
@@ -211,7 +211,7 @@ class Workspace:
             self._release()
 
     async def _open(self) -> None:
-        with self._surviving():
+        with self._noting_failures():
             snapshots, found, fields = await asyncio.to_thread(self._first_snapshot)
             self._journal_what_was_killed(snapshots, found, now())
             snapshots.journal(found, snapshots.authors.attribute(found.changes), **fields)
@@ -317,7 +317,7 @@ class Workspace:
         self._journal.flush()
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _noting_failures(self) -> Iterator[None]:
         try:
             yield
         except CannotWrite:

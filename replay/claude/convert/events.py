@@ -23,8 +23,8 @@ from flowtape._replay.claude.convert.find_script import SourceFinder, reproduces
 from flowtape._replay.claude.convert.match_calls import Delivery, Trace
 from flowtape._replay.claude.files.model import (
     CLIENT,
-    ClientAttempt,
     ClientCall,
+    ClientLaunch,
     ClientTry,
     Omission,
 )
@@ -53,9 +53,9 @@ class EventWriter:
                         self._results[agent] = call.ref
 
     def write(
-        self, launch: ClientAttempt, trace: Trace, omissions: list[Omission], where: SourceFinder
+        self, launch: ClientLaunch, trace: Trace, omissions: list[Omission], sources: SourceFinder
     ) -> None:
-        self._launch, self._where = launch, where
+        self._launch, self._sources = launch, sources
         self._clock, self._after = launch.at, ev.START
         self._calls: dict[ClientCall, int] = {}
         self._definitions: dict[str, str | None] = {}
@@ -84,8 +84,8 @@ class EventWriter:
             settings=Settings(backend=CLIENT, model=launch.model),
             cwd=launch.cwd or "",
             recorder=f"{CLIENT} {launch.version}" if launch.version else CLIENT,
-            user=self._where.user,
-            project=project_path(launch.cwd, self._where.environment) if launch.cwd else None,
+            user=self._sources.user,
+            project=project_path(launch.cwd, self._sources.environment) if launch.cwd else None,
             launch=ev.ClientLaunch(
                 task=launch.task,
                 logs=launch.logs is not None,
@@ -160,9 +160,11 @@ class EventWriter:
 
     def _definition(self, agent_type: str) -> str | None:
         if agent_type not in self._definitions:
-            where, text = self._where, None
+            sources, text = self._sources, None
             with suppress(OSError, ValueError):
-                found = (find_definition(agent_type, f, where.environment) for f in where.folders)
+                found = (
+                    find_definition(agent_type, f, sources.environment) for f in sources.folders
+                )
                 text = next(filter(None, found), None)
             self._definitions[agent_type] = text and self._journal.store_source(text)
         return self._definitions[agent_type]
@@ -182,12 +184,8 @@ class EventWriter:
             self._answer(given)
 
     def _answer(self, given: Delivery) -> None:
-        client_call, call, delivery, at = (
-            given.client_call,
-            given.number,
-            given.delivery,
-            self._clock,
-        )
+        client_call, call = given.client_call, given.number
+        delivery, at = given.delivery, self._clock
         if (
             client_call
             and client_call.done
@@ -248,7 +246,9 @@ class EventWriter:
         """Write what the script's run did not reach, in the order of the journal."""
         launch, calls = self._launch, self._run.latest.calls
         steps: dict[float, list[tuple[ClientCall, bool]]] = defaultdict(list)
-        cached = launch.cached if launch.cached is not None else [j for j in asked if j.origin]
+        cached = (
+            launch.cached if launch.cached is not None else [each for each in asked if each.origin]
+        )
         for client_call in dict.fromkeys([*(cached if with_cached else ()), *launch.client_calls]):
             if client_call not in self._calls:
                 steps[client_call.opened].append((client_call, False))

@@ -20,16 +20,12 @@ from flowtape._recorder.script.saved import SavedWorkflows
 from flowtape._recorder.script.source import Refused, Script, parse_script
 from flowtape._recorder.values import well_formed
 from flowtape._replay.claude.convert import engine_messages
-from flowtape._replay.claude.convert.keys import (
-    NEWEST_KNOWN,
-    drive_keyed,
-    schemes_for,
-)
+from flowtape._replay.claude.convert.keys import NEWEST_KNOWN, drive_keyed, schemes_for
 from flowtape._replay.claude.convert.match_calls import CacheOrder, CallMatcher, Trace
 from flowtape._replay.claude.files.model import (
     KEY_PREFIX,
-    ClientAttempt,
     ClientCall,
+    ClientLaunch,
     Omission,
     version_of,
 )
@@ -37,6 +33,7 @@ from flowtape._replay.claude.files.resumes import MAY_BE_SEVERAL, may_be_several
 from flowtape._replay.claude.files.transcripts import is_prompt
 
 MISSING_SCRIPT, MISSING_ARGS, MISSING_CHILD = "missing-script", "missing-args", "missing-child"
+# The codes are stored in journals. "parted": the script's calls part from those in the files.
 CALLS_DIFFER, UNCONFIRMED = "parted", "unconfirmed"
 _SUPPLY = (
     "Put it beside Claude Code's journal.jsonl as a .js file, or give it to `flowtape replay` or"
@@ -51,7 +48,7 @@ _UNRECORDED = re.compile(r"\bbudget\s*\.\s*(?:spent|total)\b|\b(?:Intl|Temporal)
 class SourceFinder:
     """Finds the files that a launch read, where they are now."""
 
-    def __init__(self, launch: ClientAttempt, context: Context, *, here_only: bool = False) -> None:
+    def __init__(self, launch: ClientLaunch, context: Context, *, here_only: bool = False) -> None:
         self.folders = [context.cwd] if here_only else launch.folders(context.cwd)
         self.environment = dict(context.environment)
         if launch.home:
@@ -83,56 +80,60 @@ class SourceFinder:
         raise ScriptError(errors[0].partition(" Available: ")[0])
 
 
-def as_script(text: str, launch: ClientAttempt) -> Script:
+def as_script(text: str, launch: ClientLaunch) -> Script:
     """Read a recorded text as its file would be read."""
     text = re.sub("\r\n?", "\n", well_formed(text).removeprefix("\ufeff"))
     return parse_script(text, launch.script_path or "workflow.js", "javascript")
 
 
-async def follow(
-    launch: ClientAttempt, earlier: Sequence[ClientCall], where: SourceFinder, last_delivery: int
+async def trace_launch(
+    launch: ClientLaunch, earlier: Sequence[ClientCall], sources: SourceFinder, last_delivery: int
 ) -> tuple[Trace, list[Omission]]:
     """Return the run of the script that fits the files best, and what stands in its way."""
-    trace, omissions = await _follow(launch, earlier, where, last_delivery)
+    trace, omissions = await _trace_or_guess(launch, earlier, sources, last_delivery)
     if not trace.followed and (may_be_several(launch) or _may_be_misread(launch, trace)):
         omissions.append(MAY_BE_SEVERAL)
     return trace, omissions
 
 
-def _may_be_misread(launch: ClientAttempt, trace: Trace) -> bool:
+def _may_be_misread(launch: ClientLaunch, trace: Trace) -> bool:
     """Whether the script may be right, and the place where its launch begins wrongly inferred."""
     calls = sum(isinstance(step, ev.CallMade) for step in trace.steps)
     is_confirmed = not trace.unkeyed and 0 < calls == len(trace.client_calls)
     return not launch.task and trace.script is not None and (launch.resumed or is_confirmed)
 
 
-async def _follow(
-    launch: ClientAttempt, earlier: Sequence[ClientCall], where: SourceFinder, last_delivery: int
+async def _trace_or_guess(
+    launch: ClientLaunch, earlier: Sequence[ClientCall], sources: SourceFinder, last_delivery: int
 ) -> tuple[Trace, list[Omission]]:
     if launch.script is None:
-        return await _guess(launch, earlier, where, last_delivery)
+        return await _guess(launch, earlier, sources, last_delivery)
     try:
-        trace = await _best(launch, as_script(launch.script, launch), earlier, where, last_delivery)
+        trace = await _best_trace(
+            launch, as_script(launch.script, launch), earlier, sources, last_delivery
+        )
     except ScriptError as error:
         problem = error.failure.message if isinstance(error, Refused) else error
         message = f"flowtape cannot run the recorded script: {problem}. {_SUPPLY}"
         return Trace(), [Omission(MISSING_SCRIPT, message, "script")]
-    return trace, [] if reproduces(launch, trace) else list(_explanations(launch, trace))
+    return trace, [] if reproduces(launch, trace) else list(_omissions_in(launch, trace))
 
 
 async def _guess(
-    launch: ClientAttempt, earlier: Sequence[ClientCall], where: SourceFinder, last_delivery: int
+    launch: ClientLaunch, earlier: Sequence[ClientCall], sources: SourceFinder, last_delivery: int
 ) -> tuple[Trace, list[Omission]]:
     traces = []
     for guess in launch.guesses:
         with suppress(ScriptError):
-            trace = await _best(launch, as_script(guess, launch), earlier, where, last_delivery)
+            trace = await _best_trace(
+                launch, as_script(guess, launch), earlier, sources, last_delivery
+            )
             if trace.client_calls and not trace.unkeyed and reproduces(launch, trace):
                 return trace, []
             traces.append(trace)
     for trace in traces:
         # Without these, not even the right script could be confirmed.
-        omissions = list(_explanations(launch, trace))
+        omissions = list(_omissions_in(launch, trace))
         if any(omission.code in (MISSING_ARGS, MISSING_CHILD) for omission in omissions):
             return trace, omissions
     # Another version of the script still tells the options of the calls whose keys it gives.
@@ -148,11 +149,11 @@ async def _guess(
     return Trace(None, best.steps, 0, confirmed), [Omission(MISSING_SCRIPT, message, "script")]
 
 
-async def _best(
-    launch: ClientAttempt,
+async def _best_trace(
+    launch: ClientLaunch,
     script: Script,
     earlier: Sequence[ClientCall],
-    where: SourceFinder,
+    sources: SourceFinder,
     last_delivery: int,
 ) -> Trace:
     orders: list[CacheOrder] = ["recorded", "asked"] if earlier else ["asked"]
@@ -160,7 +161,7 @@ async def _best(
     for scheme in schemes_for(launch.version):
         for order in orders:
             matcher = CallMatcher(
-                launch, script, earlier, (scheme, order), where.child, last_delivery
+                launch, script, earlier, (scheme, order), sources.child, last_delivery
             )
             await drive_keyed(script, launch.args, scheme, matcher.cached_salts, matcher)
             traces.append(trace := matcher.trace)
@@ -175,11 +176,11 @@ async def _best(
     )
 
 
-def _agrees(launch: ClientAttempt, trace: Trace) -> bool:
+def _agrees(launch: ClientLaunch, trace: Trace) -> bool:
     return launch.outcome is None or engine_messages.same_outcome(launch.outcome, trace.outcome)
 
 
-def reproduces(launch: ClientAttempt, trace: Trace) -> bool:
+def reproduces(launch: ClientLaunch, trace: Trace) -> bool:
     """Whether the script did all that the files say, and nothing else."""
     if not (trace.followed and _agrees(launch, trace)):
         return False
@@ -197,7 +198,7 @@ def reproduces(launch: ClientAttempt, trace: Trace) -> bool:
     return logs is None or not engine_messages.first_log_difference(logs, trace.logs, whole=whole)
 
 
-def unconfirmed(launch: ClientAttempt, trace: Trace) -> set[int]:
+def unconfirmed(launch: ClientLaunch, trace: Trace) -> set[int]:
     """Return the calls whose options only code from outside the files vouches for, and no key."""
     unkeyed, calls = trace.unkeyed, len(trace.client_calls)
     if not unkeyed:
@@ -215,7 +216,7 @@ def unconfirmed(launch: ClientAttempt, trace: Trace) -> set[int]:
     return {call.call for call in unkeyed if launch.supplied or call.child}
 
 
-def _was_ended_by_a_thunk(launch: ClientAttempt, trace: Trace) -> bool:
+def _was_ended_by_a_thunk(launch: ClientLaunch, trace: Trace) -> bool:
     if not (isinstance(launch.outcome, ev.Threw) and version_of(launch.version) < FIRST_TO_CATCH):
         return False
     error = launch.outcome.error.message.split("Error: ", 1)[-1]
@@ -227,7 +228,7 @@ def _is_refused(options: dict[str, Any]) -> bool:
     return bool(malformed(options)) or isinstance(options.get("disallowedTools"), str)
 
 
-def _explanations(launch: ClientAttempt, trace: Trace) -> Iterator[Omission]:
+def _omissions_in(launch: ClientLaunch, trace: Trace) -> Iterator[Omission]:
     """Yield each reason, other than a changed recording, why the script may have gone astray."""
     for name in dict.fromkeys(trace.lost_children):
         message = (

@@ -21,7 +21,7 @@ from flowtape._recorder.script import protocol
 from flowtape._recorder.script.source import Script
 from flowtape._replay.claude.convert.keys import FlatChain, Scheme, traced_input
 from flowtape._replay.claude.files.journal import UNKNOWN_FAILURE
-from flowtape._replay.claude.files.model import ClientAttempt, ClientCall
+from flowtape._replay.claude.files.model import ClientCall, ClientLaunch
 from flowtape._replay.claude.files.transcripts import plain_lines
 
 # Cached results come as they first came, after any child workflow; or, from some clients, at once.
@@ -106,7 +106,7 @@ def _start_of(prompt: str) -> str:
 class CallMatcher:
     def __init__(
         self,
-        launch: ClientAttempt,
+        launch: ClientLaunch,
         script: Script,
         earlier: Sequence[ClientCall],
         way: tuple[Scheme, CacheOrder],
@@ -301,7 +301,8 @@ class CallMatcher:
         )
         if client_call := given.client_call:
             result.value, result.note = ev.present(client_call.value), client_call.salt
-            result.spent = sum(r.usage.output_tokens for w in client_call.tries for r in w.requests)
+            requests = (each for try_ in client_call.tries for each in try_.requests)
+            result.spent = sum(each.usage.output_tokens for each in requests)
         return result
 
     def _conclude(self) -> None:

@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.script.source import Script
-from flowtape._replay.claude.convert.find_script import SourceFinder, follow
+from flowtape._replay.claude.convert.find_script import SourceFinder, trace_launch
 from flowtape._replay.claude.convert.keys import drive_keyed, schemes_for
 from flowtape._replay.claude.convert.match_calls import CallMatcher, Delivery, Trace
 from flowtape._replay.claude.files import rows
-from flowtape._replay.claude.files.model import ClientAttempt, ClientCall, ClientRun
+from flowtape._replay.claude.files.model import ClientCall, ClientLaunch, ClientRun
 
 
 class Forecast(Struct, frozen=True):
@@ -26,24 +26,19 @@ class Forecast(Struct, frozen=True):
     again: list[ClientCall]
 
 
-class _Line(rows.Camel):
-    type: str
-    key: str | None = None
-    follows_failure: bool = False
-    # Clients that do not write this end the reuse at a failed call.
-    marks_followers: bool = False
-
-
 class _Resume(CallMatcher):
     """Runs the script for as long as the client would answer it from its journal."""
 
     def __init__(
-        self, run: ClientRun, script: Script, results: Iterable[ClientCall], where: SourceFinder
+        self, run: ClientRun, script: Script, results: Iterable[ClientCall], sources: SourceFinder
     ) -> None:
-        launch = ClientAttempt(version=run.launches[-1].version, ending="completed")
+        launch = ClientLaunch(version=run.launches[-1].version, ending="completed")
         self.scheme = schemes_for(launch.version)[0]
-        super().__init__(launch, script, list(results), (self.scheme, "recorded"), where.child, 0)
-        lines = (rows.decode(line, _Line) for line in rows.lines_of(run.path / "journal.jsonl"))
+        super().__init__(launch, script, list(results), (self.scheme, "recorded"), sources.child, 0)
+        lines = (
+            rows.decode(line, rows.JournalLine)
+            for line in rows.lines_of(run.path / "journal.jsonl")
+        )
         self._last_lines = {line.key: line for line in lines if line}
         self._reusing, self._after_failure = True, False
         self._cut_off: list[ev.CallMade] = []
@@ -71,23 +66,23 @@ class _Resume(CallMatcher):
         return [Delivery("call", self._cut_off.pop(0).call)]
 
 
-async def forecast(run: ClientRun, script: Script, args: Any, where: SourceFinder) -> Forecast:
+async def forecast(run: ClientRun, script: Script, args: Any, sources: SourceFinder) -> Forecast:
     ended = [call for each in run.launches for call in each.client_calls if call.closed is not None]
     results = [call for call in {call.key: call for call in ended}.values() if call.done]
-    resume = _Resume(run, script, results, where)
+    resume = _Resume(run, script, results, sources)
     await drive_keyed(script, args, resume.scheme, resume.cached_salts, resume)
     reused = set(resume.trace.client_calls.values())
-    again = [call for call in await _current(run, where) if call not in reused]
+    again = [call for call in await _current(run, sources) if call not in reused]
     return Forecast(len(reused), again if resume.runs_any else [])
 
 
-async def _current(run: ClientRun, where: SourceFinder) -> list[ClientCall]:
+async def _current(run: ClientRun, sources: SourceFinder) -> list[ClientCall]:
     """Return the finished calls of the last launch. The journal also has those it superseded."""
     last = run.launches[-1]
     cached = last.cached
     if cached is None:
         # Only the run file lists them, and a killed launch has none.
         earlier = [call for each in run.launches[:-1] for call in each.client_calls if call.done]
-        trace = (await follow(last, earlier[::-1], where, 0))[0] if earlier else Trace()
+        trace = (await trace_launch(last, earlier[::-1], sources, 0))[0] if earlier else Trace()
         cached = [trace.client_calls[call] for call in trace.cached]
     return [call for call in (*cached, *last.client_calls) if call.done]

@@ -15,13 +15,13 @@ from flowtape._recorder.journal.writer import MemoryWriter
 from flowtape._recorder.script.fork_server import forked_hosts
 from flowtape._recorder.values import well_formed
 from flowtape._replay.claude.convert.events import EventWriter, new_events
-from flowtape._replay.claude.convert.find_script import SourceFinder, follow
+from flowtape._replay.claude.convert.find_script import SourceFinder, trace_launch
 from flowtape._replay.claude.convert.match_calls import Trace
 from flowtape._replay.claude.files.find import Files
 from flowtape._replay.claude.files.model import (
     CLIENT,
-    ClientAttempt,
     ClientCall,
+    ClientLaunch,
     ClientRun,
     Omission,
 )
@@ -86,10 +86,7 @@ def spending_of(client_run: ClientRun, context: Context) -> Recording:
 
 
 async def add_attempts(
-    client_run: ClientRun,
-    journal: MemoryWriter,
-    wanted: Collection[ClientAttempt],
-    context: Context,
+    client_run: ClientRun, journal: MemoryWriter, wanted: Collection[ClientLaunch], context: Context
 ) -> list[Omission]:
     """Append an attempt for each of the wanted launches, and return what their files lack."""
     try:
@@ -103,24 +100,21 @@ async def add_attempts(
 
 
 async def _add_attempts(
-    client_run: ClientRun,
-    journal: MemoryWriter,
-    wanted: Collection[ClientAttempt],
-    context: Context,
+    client_run: ClientRun, journal: MemoryWriter, wanted: Collection[ClientLaunch], context: Context
 ) -> list[Omission]:
     writer, run = EventWriter(journal), journal.recording.run
     all_omissions: list[Omission] = []
     cache: dict[object, ClientCall] = {}
     for launch in client_run.launches:
         if launch in wanted:
-            where = SourceFinder(launch, context)
+            sources = SourceFinder(launch, context)
             earlier = list(reversed(cache.values())) if launch.cached is None else launch.cached
-            trace, omissions = await follow(launch, earlier, where, run.last_delivery)
+            trace, omissions = await trace_launch(launch, earlier, sources, run.last_delivery)
             if trace.script and any(omission.code == PREVIEWS for omission in launch.omissions):
                 # A script must never be given a truncated preview as a result.
                 trace, omissions = Trace(trace.script), []
             all_omissions += (omissions := [*launch.omissions, *omissions])
-            writer.write(launch, trace, omissions, where)
+            writer.write(launch, trace, omissions, sources)
         for client_call in launch.client_calls:
             # The last line for a key is the one that counts.
             if client_call.closed is not None:

@@ -16,12 +16,12 @@ from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import MemoryWriter
 from flowtape._recorder.script.source import Script, recorded_script
 from flowtape._replay.claude.convert.events import EventWriter, has_only_previews, new_events
-from flowtape._replay.claude.convert.find_script import SourceFinder, follow
+from flowtape._replay.claude.convert.find_script import SourceFinder, trace_launch
 from flowtape._replay.claude.files.journal import UNKNOWN_FAILURE, UNSTARTED
 from flowtape._replay.claude.files.model import (
     CLIENT,
-    ClientAttempt,
     ClientCall,
+    ClientLaunch,
     ClientTry,
     Ending,
     Omission,
@@ -90,10 +90,10 @@ async def reread(
         earlier = reused + [
             client_call for client_call in earlier if client_call.origin not in known
         ]
-    where = SourceFinder(launch, context, here_only=here_only)
-    trace, omissions = await follow(launch, earlier, where, run.last_delivery)
+    sources = SourceFinder(launch, context, here_only=here_only)
+    trace, omissions = await trace_launch(launch, earlier, sources, run.last_delivery)
     journal = MemoryWriter(Recording(run, context.cwd))
-    EventWriter(journal).write(launch, trace, [*launch.omissions, *omissions], where)
+    EventWriter(journal).write(launch, trace, [*launch.omissions, *omissions], sources)
     return run, new_events(journal)
 
 
@@ -106,11 +106,11 @@ def children_of(run: Run, attempt: Attempt) -> dict[Target, StoredChild]:
     }
 
 
-def _launch_of(attempt: Attempt, script: Script, args: Any) -> ClientAttempt:
+def _launch_of(attempt: Attempt, script: Script, args: Any) -> ClientLaunch:
     started, ended = attempt.started, attempt.ended
     facts = started.launch or ev.ClientLaunch()
     kept = (notice for notice in attempt.notices if notice.code in FAULTS_OF_FILES)
-    return ClientAttempt(
+    return ClientLaunch(
         task=facts.task,
         at=started.at,
         resumed=attempt.number > 1,
@@ -123,7 +123,7 @@ def _launch_of(attempt: Attempt, script: Script, args: Any) -> ClientAttempt:
         version=started.recorder.removeprefix(CLIENT).strip() or None,
         cwd=started.cwd,
         model=started.settings.model,
-        client_calls=[_client_call_of(call) for call in attempt.calls if _was_taken_up(call)],
+        client_calls=[_client_call_of(call) for call in attempt.calls if _has_client_call(call)],
         ending=_ENDINGS.get(ended.status, "killed") if ended else None,
         ended=ended.at if ended else 0,
         outcome=attempt.outcome,
@@ -132,7 +132,7 @@ def _launch_of(attempt: Attempt, script: Script, args: Any) -> ClientAttempt:
     )
 
 
-def _was_taken_up(call: Call) -> bool:
+def _has_client_call(call: Call) -> bool:
     return call.live and not (call.error and call.error.kind == "limit")
 
 

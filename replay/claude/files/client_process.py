@@ -8,14 +8,14 @@ from typing import Any
 
 from flowtape._recorder import system
 from flowtape._recorder.reading import object_in
-from flowtape._replay.claude.files.model import ClientAttempt, version_of
+from flowtape._replay.claude.files.model import ClientLaunch, version_of
 
 # The oldest client that was seen to keep those files.
 _SINCE = (2, 1, 358)
 
 
 class ClientProcess:
-    def __init__(self, session: str | None, launch: ClientAttempt) -> None:
+    def __init__(self, session: str | None, launch: ClientLaunch) -> None:
         self._session, self._launch = session, launch
         # Kept, because its file is gone after an exit, and names another session after /clear.
         self._known: dict[str, Any] | None = None

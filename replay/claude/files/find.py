@@ -36,7 +36,7 @@ _SIGNS: list[tuple[Kind, re.Pattern[bytes]]] = [
     ("journal", re.compile(rb'"type"\s*:\s*"(started|result|failed)"[^\n]{0,200}"agentId"')),
     ("run", re.compile(rb'"runId"\s*:\s*"wf_')),
 ]
-_WAYS_TO_SESSIONS = ("projects/*/*", "*/*", "*", ".")
+_SESSION_GLOBS = ("projects/*/*", "*/*", "*", ".")
 
 
 class Files(Struct):
@@ -94,12 +94,12 @@ def is_home(path: Path) -> bool:
 
 def _has_run(home: Path) -> bool:
     ways = ("subagents/workflows/wf_*", "workflows/wf_*.json")
-    return any(any(home.glob(f"{_WAYS_TO_SESSIONS[0]}/{way}")) for way in ways)
+    return any(any(home.glob(f"{_SESSION_GLOBS[0]}/{way}")) for way in ways)
 
 
 def in_home(home: Path) -> Iterator[Path]:
     """Yield where each run of a configuration folder is, without reading any."""
-    return _inside_layout(home, _WAYS_TO_SESSIONS[:1])
+    return _inside_layout(home, _SESSION_GLOBS[:1])
 
 
 def unreadable(error: OSError) -> Files:
@@ -107,7 +107,7 @@ def unreadable(error: OSError) -> Files:
     return Files(Path(error.filename), problem=problem)
 
 
-def _inside_layout(path: Path, ways: Iterable[str] = _WAYS_TO_SESSIONS) -> Iterator[Path]:
+def _inside_layout(path: Path, ways: Iterable[str] = _SESSION_GLOBS) -> Iterator[Path]:
     """Yield the places for runs below a configuration, project or session folder."""
     for way in ways:
         runs = sorted(path.glob(f"{way}/subagents/workflows/wf_*"))
@@ -156,7 +156,7 @@ def runs_in(folder: Path, *, named: bool) -> Iterator[Files]:
         yield _in_session(folder.parents[2], folder.name)
         return
     try:
-        kinds, transcripts = _survey(folder)
+        kinds, transcripts = _files_by_kind(folder)
     except OSError as error:
         yield unreadable(error)
         return
@@ -187,7 +187,7 @@ def _in_session(session: Path, run_id: str) -> Files:
     """A file that is not in its place may have been put beside the journal."""
     folder = session / "subagents/workflows" / run_id
     try:
-        kinds, transcripts = _survey(folder)
+        kinds, transcripts = _files_by_kind(folder)
     except OSError as error:
         return unreadable(error)
 
@@ -205,13 +205,16 @@ def _in_session(session: Path, run_id: str) -> Files:
         run_file,
         transcripts,
         [transcript] if transcript else [],
-        [*_ending(session / "workflows/scripts", f"{run_id}.js"), *_ending(folder, ".js")][:8],
+        [
+            *_files_ending_in(session / "workflows/scripts", f"{run_id}.js"),
+            *_files_ending_in(folder, ".js"),
+        ][:8],
         session.parents[2] if session.parts[-3:-2] == ("projects",) else None,
         [path for paths in kinds.values() for path in paths if path not in used],
     )
 
 
-def _ending(folder: Path, end: str) -> list[Path]:
+def _files_ending_in(folder: Path, end: str) -> list[Path]:
     """Quicker than a glob, which compiles a pattern for each run."""
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if name.endswith(end)]
@@ -227,7 +230,7 @@ def _unused(
     return sorted({*unknown, *kinds.get("agent", ()), *transcripts.values()} - used)
 
 
-def _survey(folder: Path) -> tuple[dict[Kind | None, list[Path]], dict[str, Path]]:
+def _files_by_kind(folder: Path) -> tuple[dict[Kind | None, list[Path]], dict[str, Path]]:
     """Return a folder's files by kind, and its agents' transcripts by id."""
     kinds: dict[Kind | None, list[Path]] = {}
     transcripts: dict[str, Path] = {}

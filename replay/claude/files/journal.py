@@ -19,8 +19,8 @@ from flowtape._recorder.journal import events as ev
 from flowtape._replay.claude.files import rows
 from flowtape._replay.claude.files.model import (
     UNEXPLAINED,
-    ClientAttempt,
     ClientCall,
+    ClientLaunch,
     ClientTry,
     Omission,
 )
@@ -65,16 +65,16 @@ class CallSorter:
 
     def __init__(
         self,
-        launches: list[ClientAttempt],
+        launches: list[ClientLaunch],
         client_tries: dict[str, ClientTry],
-        listed: dict[str, ClientAttempt],
+        listed: dict[str, ClientLaunch],
     ) -> None:
         """`listed` has the agents that a run file names as live, and that file's launch."""
         self._known, self._client_tries, self._listed = list(launches), client_tries, listed
         self._times = list(accumulate((launch.at for launch in launches), max))
         self._launches = launches
         if not launches or launches[0].resumed:
-            launches.insert(0, ClientAttempt())
+            launches.insert(0, ClientLaunch())
         self._current = 0
         self._open: dict[str | None, ClientCall] = {}
         self._ended_here: set[str | None] = set()
@@ -84,15 +84,15 @@ class CallSorter:
 
     def sort(self, lines: list[rows.JournalLine]) -> None:
         for place, line in enumerate(lines):
-            client_call = self.by_agent.get(line.agent_id or "")
-            if client_call is None and line.type != "started" and not line.agent_id:
-                client_call = self._open.get(line.key)
-            if client_call is None:
-                client_call = self._start(line, place)
+            call = self.by_agent.get(line.agent_id or "")
+            if call is None and line.type != "started" and not line.agent_id:
+                call = self._open.get(line.key)
+            if call is None:
+                call = self._start(line, place)
                 if line.type == "result":
                     self._note_unstarted(line)
             if line.type != "started":
-                self._end(client_call, line, place)
+                self._end(call, line, place)
 
     def _note_unstarted(self, line: rows.JournalLine) -> None:
         message = (
@@ -106,78 +106,65 @@ class CallSorter:
 
         Where there is no journal at all, the transcripts' own answers stand in for its results.
         """
-        unjournalled = [
-            client_try for id, client_try in self._client_tries.items() if id not in self.by_agent
-        ]
-        unjournalled.sort(key=lambda client_try: (client_try.started, client_try.id))
-        starts = [client_try.started for client_try in unjournalled]
-        ends = {
-            at: rank
-            for rank, at in enumerate(sorted(client_try.ended for client_try in unjournalled), 1)
-        }
-        for index, client_try in enumerate(unjournalled):
-            client_call = ClientCall(
-                prompt=client_try.prompt,
-                tries=[client_try],
-                opened=place + index,
-                ended=client_try.ended,
+        unjournalled = [try_ for id, try_ in self._client_tries.items() if id not in self.by_agent]
+        unjournalled.sort(key=lambda try_: (try_.started, try_.id))
+        starts = [try_.started for try_ in unjournalled]
+        ends = {at: rank for rank, at in enumerate(sorted(try_.ended for try_ in unjournalled), 1)}
+        for index, try_ in enumerate(unjournalled):
+            call = ClientCall(
+                prompt=try_.prompt, tries=[try_], opened=place + index, ended=try_.ended
             )
-            if not place and client_try.answer is not UNSET and not client_try.failure:
-                before = max(bisect_left(starts, client_try.ended) - 1, index)
+            if not place and try_.answer is not UNSET and not try_.failure:
+                before = max(bisect_left(starts, try_.ended) - 1, index)
                 with suppress(values.UnfitValue):
-                    client_call.value = values.plain(client_try.answer)
-                    client_call.closed = before + ends[client_try.ended] / (len(unjournalled) + 1)
-            (self._launch_of(client_try) or self._launches[0]).client_calls.append(client_call)
-            self.by_agent[client_try.id] = client_call
+                    call.value = values.plain(try_.answer)
+                    call.closed = before + ends[try_.ended] / (len(unjournalled) + 1)
+            (self._launch_of(try_) or self._launches[0]).client_calls.append(call)
+            self.by_agent[try_.id] = call
         return place + len(unjournalled)
 
     def _start(self, line: rows.JournalLine, place: int) -> ClientCall:
-        client_try = (
+        try_ = (
             (self._client_tries.get(line.agent_id) or ClientTry(line.agent_id))
             if line.agent_id
             else None
         )
-        self._advance(line.key, client_try)
+        self._advance(line.key, try_)
         # A stalled agent is replaced by another under the same key.
-        if not (line.key and (client_call := self._open.get(line.key))):
-            client_call = self._open[line.key] = ClientCall(line.key, opened=place)
-            self._launches[self._current].client_calls.append(client_call)
-        client_call.label, client_call.phase = (
-            client_call.label or line.label,
-            client_call.phase or line.phase,
-        )
-        if client_try:
-            client_call.tries.append(client_try)
-            client_call.prompt = (
-                client_try.prompt if client_call.prompt is None else client_call.prompt
-            )
-            client_call.ended = client_try.ended
-            self.by_agent[client_try.id] = client_call
-        return client_call
+        if not (line.key and (call := self._open.get(line.key))):
+            call = self._open[line.key] = ClientCall(line.key, opened=place)
+            self._launches[self._current].client_calls.append(call)
+        call.label, call.phase = (call.label or line.label, call.phase or line.phase)
+        if try_:
+            call.tries.append(try_)
+            call.prompt = try_.prompt if call.prompt is None else call.prompt
+            call.ended = try_.ended
+            self.by_agent[try_.id] = call
+        return call
 
-    def _end(self, client_call: ClientCall, line: rows.JournalLine, place: int) -> None:
-        client_call.key = client_call.key or line.key
-        if line.key and line.key != client_call.key:
-            client_call.closing_key = line.key
+    def _end(self, call: ClientCall, line: rows.JournalLine, place: int) -> None:
+        call.key = call.key or line.key
+        if line.key and line.key != call.key:
+            call.closing_key = line.key
         if line.type == "result":
-            client_call.salt = line.agent_id if client_call.key in self._ended else None
-        client_call.value, client_call.closed = line.result, place
-        client_call.failure = None if client_call.done else UNKNOWN_FAILURE
-        self._ended.add(client_call.key)
-        if self._open.get(client_call.key) is client_call:
-            del self._open[client_call.key]
-            self._ended_here.add(client_call.key)
+            call.salt = line.agent_id if call.key in self._ended else None
+        call.value, call.closed = line.result, place
+        call.failure = None if call.done else UNKNOWN_FAILURE
+        self._ended.add(call.key)
+        if self._open.get(call.key) is call:
+            del self._open[call.key]
+            self._ended_here.add(call.key)
 
-    def _launch_of(self, client_try: ClientTry) -> ClientAttempt | None:
-        if client_try.id in self._listed:
-            return self._listed[client_try.id]
-        index = bisect_right(self._times, client_try.started) if client_try.started else 0
+    def _launch_of(self, try_: ClientTry) -> ClientLaunch | None:
+        if try_.id in self._listed:
+            return self._listed[try_.id]
+        index = bisect_right(self._times, try_.started) if try_.started else 0
         return self._known[index - 1] if index else None
 
-    def _advance(self, key: str | None, client_try: ClientTry | None) -> None:
-        launch, launches = self._launch_of(client_try) if client_try else None, self._launches
-        current, began = launches[self._current], client_try.started if client_try else 0
-        prompt = client_try.prompt if client_try and current.task is None else None
+    def _advance(self, key: str | None, try_: ClientTry | None) -> None:
+        launch, launches = self._launch_of(try_) if try_ else None, self._launches
+        current, began = launches[self._current], try_.started if try_ else 0
+        prompt = try_.prompt if try_ and current.task is None else None
         is_another = self._chain.forks_at(key, prompt) or (
             current.task is None and _has_failed(self._open.get(key) if key else None)
         )
@@ -185,58 +172,50 @@ class CallSorter:
             self._enter(launches.index(launch))
         elif (key and key in self._ended_here) or _is_after(current, began) or is_another:
             if began or self._current + 1 == len(launches):
-                launches.insert(self._current + 1, ClientAttempt(resumed=True))
+                launches.insert(self._current + 1, ClientLaunch(resumed=True))
             if len(launches) > MOST_LAUNCHES:
                 raise JournalError(f"The journal repeats its keys more than {MOST_LAUNCHES} times.")
             # The starts just before a repeated one most likely belong with it.
             moved = [] if began else list(_last_starts(current))
             self._enter(self._current + 1)
             launches[self._current].client_calls += reversed(moved)
-            self._open = {client_call.key: client_call for client_call in moved}
+            self._open = {call.key: call for call in moved}
 
     def _enter(self, index: int) -> None:
         self._current, self._open, self._ended_here = index, {}, set()
         self._chain.restart()
 
 
-def _has_failed(client_call: ClientCall | None) -> bool:
+def _has_failed(call: ClientCall | None) -> bool:
     """Old clients write no line for a failure, so only its transcript tells it from a stall."""
-    return bool(client_call and client_call.tries and client_call.tries[-1].failure)
+    return bool(call and call.tries and call.tries[-1].failure)
 
 
-def _is_after(launch: ClientAttempt, at: int) -> bool:
+def _is_after(launch: ClientLaunch, at: int) -> bool:
     """An agent that was not awaited can start just after its launch has ended."""
     return bool(launch.ended) and at > launch.ended + 2_000_000
 
 
-def _last_starts(launch: ClientAttempt) -> Iterator[ClientCall]:
-    last_end = max((client_call.closed or 0 for client_call in launch.client_calls), default=0)
+def _last_starts(launch: ClientLaunch) -> Iterator[ClientCall]:
+    last_end = max((call.closed or 0 for call in launch.client_calls), default=0)
     while launch.client_calls and launch.client_calls[-1].opened > last_end:
         yield launch.client_calls.pop()
 
 
-def settle_failures(launch: ClientAttempt) -> None:
+def settle_failures(launch: ClientLaunch) -> None:
     """Explain failures, and put those whose line came late or never where they happened."""
     ends = sorted(
-        (client_call.closed, client_call.ended)
-        for client_call in launch.client_calls
-        if client_call.closed is not None
+        (call.closed, call.ended) for call in launch.client_calls if call.closed is not None
     )
     times = list(accumulate((at for _, at in ends), max))
-    for client_call in launch.client_calls:
-        if client_call.done:
-            if client_call.value == "" and client_call.tries and client_call.tries[-1].stopped:
-                client_call.failure = ev.Failure(
-                    kind="agent", message=client_call.tries[-1].stopped
-                )
+    for call in launch.client_calls:
+        if call.done:
+            if call.value == "" and call.tries and call.tries[-1].stopped:
+                call.failure = ev.Failure(kind="agent", message=call.tries[-1].stopped)
             continue
-        if client_call.tries and client_call.tries[-1].failure:
-            client_call.failure, client_call.throws = client_call.tries[-1].failure, False
-        if client_call.failure and (
-            client_call.closed is None or client_call.failure.kind == "rate_limit"
-        ):
-            later = bisect_right(times, client_call.ended)
+        if call.tries and call.tries[-1].failure:
+            call.failure, call.throws = call.tries[-1].failure, False
+        if call.failure and (call.closed is None or call.failure.kind == "rate_limit"):
+            later = bisect_right(times, call.ended)
             place = ends[later][0] - 0.5 if later < len(ends) else float("inf")
-            client_call.closed = max(
-                client_call.opened + 0.25, min(place, client_call.closed or place)
-            )
+            call.closed = max(call.opened + 0.25, min(place, call.closed or place))

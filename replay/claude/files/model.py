@@ -107,7 +107,7 @@ class StoredChild(Struct, frozen=True):
     confirmed: bool
 
 
-class ClientAttempt(Struct, eq=False):
+class ClientLaunch(Struct, eq=False):
     """One use of the Workflow tool: the run itself, or a resume."""
 
     task: str | None = None
@@ -158,5 +158,5 @@ class ClientRun(Struct):
     # Where the transcripts lie, or else the one file that there is.
     path: Path
     session: str | None
-    launches: list[ClientAttempt]
+    launches: list[ClientLaunch]
     missing: list[str]

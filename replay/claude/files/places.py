@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from flowtape._recorder.journal import drafts
 from flowtape._replay.claude.files import find
 from flowtape._replay.claude.files.find import Files
 
@@ -81,7 +82,7 @@ def _listing(folder: str) -> tuple[list[str], list[str]]:
             if not entry.is_dir(follow_symlinks=False):
                 if ".json" in name.lower():
                     names.append(name)
-            elif name not in NOT_SEARCHED and not name.startswith(".draft-"):
+            elif name not in NOT_SEARCHED and not name.startswith(drafts.PREFIX):
                 inner.append(name)
     return inner, sorted(names)
 

@@ -21,7 +21,7 @@ from flowtape._recorder.text import count, listed
 from flowtape._replay.claude.files import run_file
 from flowtape._replay.claude.files.find import RUN_ID, Files
 from flowtape._replay.claude.files.journal import CallSorter, Journal, settle_failures
-from flowtape._replay.claude.files.model import ClientAttempt, ClientRun, ClientTry, Omission
+from flowtape._replay.claude.files.model import ClientLaunch, ClientRun, ClientTry, Omission
 from flowtape._replay.claude.files.rows import RunFile
 from flowtape._replay.claude.files.session import Session
 from flowtape._replay.claude.files.transcripts import read_try
@@ -65,9 +65,7 @@ def gather(
     _find_scripts(launches, files, journal.input_hash, context.cwd)
     launches[-1].omissions += _file_omissions(files, record, journal)
     launches[-1].omissions += _session_omissions(sessions, told_of_it)
-    session = next(
-        (client_try.session for client_try in client_tries.values() if client_try.session), None
-    )
+    session = next((try_.session for try_ in client_tries.values() if try_.session), None)
     return ClientRun(run_id, files.path, session, launches, missing)
 
 
@@ -91,7 +89,7 @@ def _made_up_id(files: Files, journal: Journal, client_tries: dict[str, ClientTr
 
 
 def _add_client_calls(
-    launches: list[ClientAttempt],
+    launches: list[ClientLaunch],
     record: RunFile | None,
     journal: Journal,
     client_tries: dict[str, ClientTry],
@@ -112,51 +110,43 @@ def _add_client_calls(
         last.omissions.append(Omission(PREVIEWS, message, "results"))
 
 
-def _describe(launch: ClientAttempt) -> None:
+def _describe(launch: ClientLaunch) -> None:
     """Take from its agents what a launch's own record lacks."""
-    client_tries = [
-        client_try for client_call in launch.client_calls for client_try in client_call.tries
-    ]
-    launch.at = launch.at or next(
-        (client_try.started for client_try in client_tries if client_try.started), 0
+    client_tries = [try_ for call in launch.client_calls for try_ in call.tries]
+    launch.at = launch.at or next((try_.started for try_ in client_tries if try_.started), 0)
+    launch.version = launch.version or next(
+        (try_.version for try_ in client_tries if try_.version), None
     )
-    launch.version = launch.version or next((w.version for w in client_tries if w.version), None)
-    launch.cwd = launch.cwd or next(
-        (client_try.cwd for client_try in client_tries if client_try.cwd), None
-    )
+    launch.cwd = launch.cwd or next((try_.cwd for try_ in client_tries if try_.cwd), None)
     try:
-        launch.args = run_file.fit(launch.args)
+        launch.args = run_file.plain_or_unset(launch.args)
     except values.UnfitValue:
         launch.args, launch.args_known = UNSET, False
     if lost := sum(
-        client_call.done and not client_call.tries[-1].transcript
-        for client_call in launch.client_calls
-        if client_call.tries
+        call.done and not call.tries[-1].transcript for call in launch.client_calls if call.tries
     ):
         message = f"Tokens and tools are unknown for {count(lost, 'agent')} with no transcript."
         launch.omissions.append(Omission("missing-transcript", message, "transcripts"))
-    if damaged := [client_try for client_try in client_tries if client_try.unreadable]:
+    if damaged := [try_ for try_ in client_tries if try_.unreadable]:
         which = count(len(damaged), "transcript")
         message = f"There are unreadable rows in {which}: {damaged[0].transcript}."
         launch.omissions.append(Omission("unreadable-transcript", message))
-    if stray := sum(
-        client_call.key is None and bool(client_call.tries) for client_call in launch.client_calls
-    ):
+    if stray := sum(call.key is None and bool(call.tries) for call in launch.client_calls):
         message = (
             f"The journal has no key for {count(stray, 'agent')}. Supply the whole journal.jsonl."
         )
         launch.omissions.append(Omission("missing-lines", message))
 
 
-def _redact_errors(launch: ClientAttempt, redact: Redact) -> None:
+def _redact_errors(launch: ClientLaunch, redact: Redact) -> None:
     """The run file and the main transcript quote errors. Prompts and results stay as they are."""
 
     def clean(failure: ev.Failure) -> ev.Failure:
         stack = failure.stack and redact(failure.stack)
         return replace(failure, message=redact(failure.message), stack=stack)
 
-    for client_call in launch.client_calls:
-        client_call.failure = client_call.failure and clean(client_call.failure)
+    for call in launch.client_calls:
+        call.failure = call.failure and clean(call.failure)
     if isinstance(launch.outcome, ev.Threw):
         launch.outcome.error = clean(launch.outcome.error)
     if launch.logs:
@@ -192,7 +182,7 @@ def _file_omissions(files: Files, record: RunFile | None, journal: Journal) -> I
 
 
 def _find_scripts(
-    launches: list[ClientAttempt], files: Files, input_hash: str | None, here: Path
+    launches: list[ClientLaunch], files: Files, input_hash: str | None, here: Path
 ) -> None:
     """A script that was launched by path is not recorded, so collect what it may have been."""
     known = [launch.script for launch in reversed(launches) if launch.script]
@@ -210,7 +200,7 @@ def _find_scripts(
         launch.args = values.parsed_args(launch.args)
 
 
-def _places_of(launch: ClientAttempt, here: Path) -> list[Path]:
+def _places_of(launch: ClientLaunch, here: Path) -> list[Path]:
     """Return where the script's file may be now."""
     path = Path(launch.script_path or "")
     if launch.cwd and path.is_relative_to(launch.cwd):
@@ -218,7 +208,7 @@ def _places_of(launch: ClientAttempt, here: Path) -> list[Path]:
     return [here / path]
 
 
-def _confirm(first: ClientAttempt, input_hash: str) -> None:
+def _confirm(first: ClientLaunch, input_hash: str) -> None:
     for script in [first.script] if first.script else first.guesses:
         for args in (first.args, values.parsed_args(first.args)):
             if sha256(msgspec.json.encode([script, ev.present(args)])).hexdigest() == input_hash:

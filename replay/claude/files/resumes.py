@@ -5,8 +5,8 @@ from hashlib import sha256
 from flowtape._replay.claude.files.model import (
     KEY_PREFIX,
     UNMARKED_RESUMES,
-    ClientAttempt,
     ClientCall,
+    ClientLaunch,
     Omission,
 )
 
@@ -54,7 +54,7 @@ class Chain:
         self._next = self._latest_link
 
 
-def may_be_several(launch: ClientAttempt) -> bool:
+def may_be_several(launch: ClientLaunch) -> bool:
     """Whether a resume may have begun within what is read as one launch."""
     if launch.task:
         return False

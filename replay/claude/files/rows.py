@@ -46,6 +46,9 @@ class JournalLine(Camel):
     phase: str | None = None
     result: Any = UNSET
     input_sha256: str | None = None
+    follows_failure: bool | None = None
+    # Clients that do not write this end the reuse at a failed call.
+    marks_followers: bool | None = None
 
 
 class ProgressRow(Camel):
@@ -212,7 +215,7 @@ def _opened(path: Path, buffer: int = 1 << 13) -> Iterator[BinaryIO]:
         yield file
 
 
-def lines_but(path: Path, unwanted: re.Pattern[bytes]) -> Iterator[bytes]:
+def lines_except(path: Path, unwanted: re.Pattern[bytes]) -> Iterator[bytes]:
     """Yield the lines that do not start with a match. Of a short file, no other is even copied."""
     try:
         with open(path, "rb", 0) as file:

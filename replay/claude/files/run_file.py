@@ -12,7 +12,7 @@ from flowtape._recorder.backends.messages import ANSWER_TOOL
 from flowtape._recorder.journal import events as ev
 from flowtape._replay.claude.files import rows
 from flowtape._replay.claude.files.journal import UNKNOWN_FAILURE
-from flowtape._replay.claude.files.model import ClientAttempt, ClientCall, ClientTry, Omission
+from flowtape._replay.claude.files.model import ClientCall, ClientLaunch, ClientTry, Omission
 from flowtape._replay.claude.files.session import ending_of, thrown
 
 CONTRADICTION = "contradiction"
@@ -25,12 +25,12 @@ def read_run_file(path: Path) -> rows.RunFile | None:
     record = rows.decode(rows.read_bytes(path), rows.RunFile)
     if record and (record.run_id or record.workflow_progress is not None):
         with suppress(values.UnfitValue):
-            record.result, record.args = map(fit, (record.result, record.args))
+            record.result, record.args = map(plain_or_unset, (record.result, record.args))
             return record
     return None
 
 
-def fit(value: Any) -> Any:
+def plain_or_unset(value: Any) -> Any:
     return value if value is UNSET else values.plain(value)
 
 
@@ -43,12 +43,12 @@ def is_cached(row: rows.ProgressRow) -> bool:
     return bool(row.cached) or row.state == "cached"
 
 
-def launch_of(record: rows.RunFile, launches: list[ClientAttempt]) -> ClientAttempt:
+def launch_of(record: rows.RunFile, launches: list[ClientLaunch]) -> ClientLaunch:
     """Return the launch that wrote the file, which is added if it is not among these."""
     launch = next((each for each in launches if each.task == record.task_id), None)
     if launch is None:
         # It may not have been the first launch. `resumed` allows for an earlier one.
-        launch = ClientAttempt(record.task_id, rows.moment(record.start_time), resumed=True)
+        launch = ClientLaunch(record.task_id, rows.moment(record.start_time), resumed=True)
         launches.append(launch)
         launches.sort(key=lambda each: each.at)
     _compare(record, launch)
@@ -67,7 +67,7 @@ def launch_of(record: rows.RunFile, launches: list[ClientAttempt]) -> ClientAtte
     return launch
 
 
-def _compare(record: rows.RunFile, launch: ClientAttempt) -> None:
+def _compare(record: rows.RunFile, launch: ClientLaunch) -> None:
     told = launch.outcome.value if isinstance(launch.outcome, ev.Returned) else UNSET
     for what, theirs, ours in (
         ("script", record.script or UNSET, launch.script or UNSET),
@@ -80,49 +80,42 @@ def _compare(record: rows.RunFile, launch: ClientAttempt) -> None:
 
 
 def add_calls(
-    record: rows.RunFile, launch: ClientAttempt, by_agent: dict[str, ClientCall], place: int
+    record: rows.RunFile, launch: ClientLaunch, by_agent: dict[str, ClientCall], place: int
 ) -> int:
     """Add the file's calls to the launch's. Return how many results it has only a start of."""
     launch.cached, previews = [], 0
     calls = calls_in(record)
     named = {by_agent.get(row.agent_id or "") for row in calls}
     # A row has no agent if its call was refused, or was still queued when the run ended.
-    unnamed = [client_call for client_call in launch.client_calls if client_call not in named]
-    refused = (client_call for client_call in unnamed if not client_call.tries)
-    queued = (client_call for client_call in unnamed if client_call.tries)
+    unnamed = [call for call in launch.client_calls if call not in named]
+    refused = (call for call in unnamed if not call.tries)
+    queued = (call for call in unnamed if call.tries)
     for row in calls:
         if row.agent_id:
-            client_call = by_agent.get(row.agent_id)
+            call = by_agent.get(row.agent_id)
         else:
-            client_call = next(refused if row.state in _FAILED else queued, None)
-        if client_call is None:
+            call = next(refused if row.state in _FAILED else queued, None)
+        if call is None:
             place += 1
-            client_call = _client_call_of(row, place)
-            launch.client_calls.append(client_call)
-        elif is_cached(row) and client_call.done:
-            launch.cached.append(client_call)
-        client_call.label, client_call.phase = (
-            client_call.label or row.label,
-            client_call.phase or row.phase_title,
-        )
-        client_call.preview = row.prompt_preview
-        if client_call.tries and not is_cached(row):
-            _time(client_call, row)
-        if client_call.done:
-            _compare_result(client_call, row, launch)
+            call = _client_call_of(row, place)
+            launch.client_calls.append(call)
+        elif is_cached(row) and call.done:
+            launch.cached.append(call)
+        call.label, call.phase = (call.label or row.label, call.phase or row.phase_title)
+        call.preview = row.prompt_preview
+        if call.tries and not is_cached(row):
+            _time(call, row)
+        if call.done:
+            _compare_result(call, row, launch)
         elif row.state in _FAILED:
-            _fail(client_call, row)
-        elif row.result_preview is not None and client_call.key is None:
-            client_call.value, client_call.closed, client_call.is_cut = (
-                row.result_preview,
-                client_call.opened + 0.5,
-                True,
-            )
+            _fail(call, row)
+        elif row.result_preview is not None and call.key is None:
+            call.value, call.closed, call.is_cut = (row.result_preview, call.opened + 0.5, True)
             previews += 1
-    if not any(client_call.key for client_call in launch.client_calls):
+    if not any(call.key for call in launch.client_calls):
         # Calls are then matched by prompt, so equal prompts must stand in the order of asking.
         order = {by_agent.get(row.agent_id or ""): index for index, row in enumerate(calls)}
-        launch.client_calls.sort(key=lambda client_call: order.get(client_call, len(calls)))
+        launch.client_calls.sort(key=lambda call: order.get(call, len(calls)))
     return previews
 
 
@@ -130,37 +123,35 @@ def _client_call_of(row: rows.ProgressRow, place: int) -> ClientCall:
     return ClientCall(tries=[ClientTry(row.agent_id)] if row.agent_id else [], opened=place)
 
 
-def _time(client_call: ClientCall, row: rows.ProgressRow) -> None:
-    client_try = client_call.tries[-1]
-    client_try.model = client_try.model or row.model
-    client_try.started = client_try.started or rows.moment(row.started_at)
-    client_call.ended = client_try.ended = client_try.ended or rows.moment(row.last_progress_at)
-    for request in client_try.requests:
-        if request.error and client_try.model:
-            request.model = client_try.model
+def _time(call: ClientCall, row: rows.ProgressRow) -> None:
+    try_ = call.tries[-1]
+    try_.model = try_.model or row.model
+    try_.started = try_.started or rows.moment(row.started_at)
+    call.ended = try_.ended = try_.ended or rows.moment(row.last_progress_at)
+    for request in try_.requests:
+        if request.error and try_.model:
+            request.model = try_.model
 
 
-def _fail(client_call: ClientCall, row: rows.ProgressRow) -> None:
+def _fail(call: ClientCall, row: rows.ProgressRow) -> None:
     message = row.error or (f"It was {row.state}." if row.state != "error" else None)
     kind = "schema" if ANSWER_TOOL in (message or "") else "agent"
-    client_call.failure = ev.Failure(kind=kind, message=message) if message else UNKNOWN_FAILURE
+    call.failure = ev.Failure(kind=kind, message=message) if message else UNKNOWN_FAILURE
     if row.state != "error" or (message or "").startswith("API Error"):
-        client_call.throws = False
+        call.throws = False
 
 
-def _compare_result(client_call: ClientCall, row: rows.ProgressRow, launch: ClientAttempt) -> None:
-    if row.result_preview is None or row.result_preview == client_call.value:
+def _compare_result(call: ClientCall, row: rows.ProgressRow, launch: ClientLaunch) -> None:
+    if row.result_preview is None or row.result_preview == call.value:
         return
     is_cut = row.result_preview.endswith(("…", "..."))
-    if isinstance(client_call.value, str):
+    if isinstance(call.value, str):
         # The client may put a note before a result, and escape some of its punctuation.
-        preview, whole = (
-            _NOT_WORDS.sub("", text) for text in (row.result_preview, client_call.value)
-        )
+        preview, whole = (_NOT_WORDS.sub("", text) for text in (row.result_preview, call.value))
         agrees = preview in whole if is_cut else whole.endswith(preview)
     else:
         try:
-            agrees = values.parse(row.result_preview) == client_call.value
+            agrees = values.parse(row.result_preview) == call.value
         except values.UnfitValue:
             agrees = True
     if not agrees:

@@ -14,7 +14,7 @@ from msgspec import UNSET
 from flowtape._recorder import limits, values
 from flowtape._recorder.journal import events as ev
 from flowtape._replay.claude.files import rows
-from flowtape._replay.claude.files.model import ClientAttempt, ClientTry, Ending
+from flowtape._replay.claude.files.model import ClientLaunch, ClientTry, Ending
 
 _SIGNS = (b'"Workflow"', b'"runId"', b"<task-notification>", b'js"')
 _ENDINGS: dict[str | None, Ending] = {
@@ -39,10 +39,10 @@ class Session:
     """`launches` are by run id, in order. Each use of an instance reads one run's, once."""
 
     def __init__(self, path: Path) -> None:
-        self.launches: dict[str, list[ClientAttempt]] = {}
+        self.launches: dict[str, list[ClientLaunch]] = {}
         self._id: str | None = None
         self._uses: dict[str, tuple[dict[str, Any], int]] = {}
-        self._tasks: dict[str | None, ClientAttempt] = {}
+        self._tasks: dict[str | None, ClientLaunch] = {}
         # What each script file held, as far as the session's own tools wrote it.
         self._scripts: dict[str | None, str] = {}
         # Lines that may tell of a launch or of its end, and cannot be read.
@@ -55,15 +55,15 @@ class Session:
             elif not line.startswith(b'{"type":"api-request'):
                 self.unreadable += any(sign in line for sign in _SIGNS[:3])
 
-    def run_of(self, client_try: ClientTry) -> str | None:
+    def run_of(self, try_: ClientTry) -> str | None:
         """Return the id of the run that an agent belongs to, if only one was going at the time."""
         going = {
             run_id
             for run_id, launches in self.launches.items()
             for launch in launches
-            if launch.at <= client_try.started <= (launch.ended or client_try.started)
+            if launch.at <= try_.started <= (launch.ended or try_.started)
         }
-        return going.pop() if len(going) == 1 and client_try.session == self._id else None
+        return going.pop() if len(going) == 1 and try_.session == self._id else None
 
     def _take(self, row: rows.SessionRow) -> None:
         at = rows.moment(row.timestamp)
@@ -98,7 +98,7 @@ class Session:
             return
         path = reply.get("scriptPath")
         home = reply.get("transcriptDir", "").rpartition("/projects/")[0]
-        launch = ClientAttempt(
+        launch = ClientLaunch(
             task=reply.get("taskId"),
             at=at,
             resumed="resumeFromRunId" in given,

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 
 from flowtape._recorder import prices
 from flowtape._recorder.backends import messages
-from flowtape._recorder.backends.api_errors import api_error
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.values import well_formed_json
@@ -45,7 +44,7 @@ _OTHER_ROW = re.compile(
 )
 
 
-class _Said(msgspec.Struct, omit_defaults=True):
+class _CopiedMessage(msgspec.Struct, omit_defaults=True):
     role: str | None = None
     id: str | None = None
     model: str | None = None
@@ -54,21 +53,21 @@ class _Said(msgspec.Struct, omit_defaults=True):
     usage: msgspec.Raw = msgspec.Raw()
 
 
-class _Kept(rows.Camel, omit_defaults=True):
+class _CopiedRow(rows.Camel, omit_defaults=True):
     """All of a row that a copy keeps."""
 
     type: str = ""
     timestamp: str | None = None
     is_meta: bool | None = None
-    message: _Said | None = None
+    message: _CopiedMessage | None = None
 
 
 def conversation_of(path: Path, redact: Redact) -> bytes:
     """Return a copy that holds only what the agent was asked, said and was told by its tools."""
     kept = []
-    for line in rows.lines_but(path, _OTHER_ROW):
+    for line in rows.lines_except(path, _OTHER_ROW):
         # Raw parts are not mended by `decode`.
-        row = rows.decode(well_formed_json(line.decode(errors="replace")).encode(), _Kept)
+        row = rows.decode(well_formed_json(line.decode(errors="replace")).encode(), _CopiedRow)
         if row and row.message and row.type in ("user", "assistant") and not row.is_meta:
             kept.append(redact(msgspec.json.encode(row).decode()) + "\n")
     return "".join(kept).encode()
@@ -76,7 +75,7 @@ def conversation_of(path: Path, redact: Redact) -> bytes:
 
 def read_try(agent: str, path: Path, redact: Redact) -> ClientTry:
     parser = _Parser(ClientTry(agent, transcript=path.name), redact)
-    for line in rows.lines_but(path, _OTHER_ROW):
+    for line in rows.lines_except(path, _OTHER_ROW):
         parser.take(rows.decode(line, rows.TranscriptRow))
     return parser.finish()
 
@@ -84,8 +83,8 @@ def read_try(agent: str, path: Path, redact: Redact) -> ClientTry:
 class _Parser:
     """Fills a try from the rows of its transcript."""
 
-    def __init__(self, client_try: ClientTry, redact: Redact) -> None:
-        self._client_try, self._redact = client_try, redact
+    def __init__(self, try_: ClientTry, redact: Redact) -> None:
+        self._try, self._redact = try_, redact
         self._requests: dict[str, ev.RequestMade] = {}
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._readings: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -95,86 +94,82 @@ class _Parser:
         self._last_speaker: str | None = None
 
     def take(self, row: rows.TranscriptRow | None) -> None:
-        client_try = self._client_try
+        try_ = self._try
         if row is None:
-            client_try.unreadable += 1
+            try_.unreadable += 1
         elif row.attachment and row.attachment.type == "hook_stopped_continuation":
             reason = self._redact(str(row.attachment.message or "it gave no reason"))
-            client_try.stopped = f"A hook stopped the agent before it answered: {reason}"
+            try_.stopped = f"A hook stopped the agent before it answered: {reason}"
         elif (message := row.message) and row.type in ("user", "assistant"):
-            at = max(rows.moment(row.timestamp), client_try.ended)
-            if not client_try.started:
-                client_try.started = client_try.ended = at
-                client_try.version, client_try.cwd, client_try.session = (
-                    row.version,
-                    row.cwd,
-                    row.session_id,
-                )
-            client_try.stopped = None
+            at = max(rows.moment(row.timestamp), try_.ended)
+            if not try_.started:
+                try_.started = try_.ended = at
+                try_.version, try_.cwd, try_.session = (row.version, row.cwd, row.session_id)
+            try_.stopped = None
             if row.type == "user":
                 self._user(row, message, at)
             elif row.is_api_error_message:
                 self._api_error(row, message, at)
             elif message.model != "<synthetic>":
                 self._assistant(row, message, at)
-            client_try.ended, self._last_speaker = at, row.type
+            try_.ended, self._last_speaker = at, row.type
 
     def finish(self) -> ClientTry:
-        client_try = self._client_try
-        used = (tool.name for tool in client_try.tools.values() if tool.state != "denied")
+        try_ = self._try
+        used = (tool.name for tool in try_.tools.values() if tool.state != "denied")
         is_whole = not (
-            self._lacks_requests
-            or client_try.unreadable
-            or any(name in _ASKING_TOOLS for name in used)
+            self._lacks_requests or try_.unreadable or any(name in _ASKING_TOOLS for name in used)
         )
         for id, request in self._requests.items():
             complete = is_whole and id not in self._incomplete
             request.usage = messages.usage_of(self._counts[id], complete=complete)
             for billed in messages.billed_requests(request, *self._readings[id]):
                 billed.usage = replace(billed.usage, cost_usd=prices.cost(billed, {}))
-                client_try.requests.append(billed)
+                try_.requests.append(billed)
         self._clear_reading_commands()
-        return client_try
+        return try_
 
     def _clear_reading_commands(self) -> None:
         """Analysis is slow, and after an agent's first write it could change nothing for reuse."""
-        for tool in self._client_try.tools.values():
+        for tool in self._try.tools.values():
             if tool.writes and tool.id in self._commands:
                 tool.writes = shell.analyse(self._commands[tool.id], None).writes
             if tool.writes:
                 return
 
     def _user(self, row: rows.TranscriptRow, message: rows.Message, at: int) -> None:
-        client_try = self._client_try
+        try_ = self._try
         for block in message.blocks:
             if block.is_error or block.type == "text":
-                client_try.answer = UNSET
-            if tool := client_try.tools.get(block.tool_use_id or ""):
+                try_.answer = UNSET
+            if tool := try_.tools.get(block.tool_use_id or ""):
                 tool.at, tool.state = at, "failed" if block.is_error else "done"
                 if row.tool_denial_kind:
                     tool.state, tool.writes = "denied", False
                 # Until a later row shows otherwise. Old clients do not say that a hook did it.
-                client_try.stopped = f"The agent was stopped after {tool.name}, before it answered."
+                try_.stopped = f"The agent was stopped after {tool.name}, before it answered."
         follows_silence = self._last_speaker == "user" and message.text.startswith(_AFTER_SILENCE)
         # The request that sums up a long conversation is not written down either.
         self._lacks_requests |= follows_silence or bool(row.is_compact_summary)
         # After a lost row, or once the model has spoken, a user's row is not the prompt.
-        if not (client_try.model or client_try.unreadable or row.is_meta):
+        if not (try_.model or try_.unreadable or row.is_meta):
             self._prompt(message.text, version_of(row.version))
 
     def _prompt(self, text: str, version: tuple[int, ...]) -> None:
-        client_try = self._client_try
+        try_ = self._try
         # An old client writes the prompt bare, even one that begins as a frame does.
         has_frames = not () < version <= _LAST_WITHOUT_FRAME
         if has_frames and text.startswith(_TASK):
             body = text.partition("\n")[2].partition(_WORKTREE_NOTICE)[0]
             # With `sharedHeadLength`, a prompt is split over two rows.
-            head = client_try.prompt or ""
-            client_try.prompt = head + body.removeprefix("  ").replace("\n  ", "\n")
-        elif client_try.prompt is None and not (has_frames and text.startswith(_REQUEST)):
-            client_try.prompt = text
+            head = try_.prompt or ""
+            try_.prompt = head + body.removeprefix("  ").replace("\n  ", "\n")
+        elif try_.prompt is None and not (has_frames and text.startswith(_REQUEST)):
+            try_.prompt = text
 
     def _api_error(self, row: rows.TranscriptRow, message: rows.Message, at: int) -> None:
+        from flowtape._recorder.backends.api_errors import api_error
+
         status = row.api_error_status
         if message.stop_reason == "refusal":
             kind = "refusal"
@@ -183,14 +178,14 @@ class _Parser:
             kind = "rate_limit"
         else:
             kind = api_error(status, message.text.encode(), {}, 0).kind if status else "agent"
-        self._client_try.failure = ev.Failure(kind=kind, message=self._redact(message.text))
+        self._try.failure = ev.Failure(kind=kind, message=self._redact(message.text))
         if status:
-            self._request(message, self._client_try.model or "unknown", at)[1].error = kind
+            self._request(message, self._try.model or "unknown", at)[1].error = kind
 
     def _assistant(self, row: rows.TranscriptRow, message: rows.Message, at: int) -> None:
-        client_try, served = self._client_try, message.model or "unknown"
-        client_try.failure, client_try.model = None, row.requested_model or served
-        id, request = self._request(message, client_try.model, at)
+        try_, served = self._try, message.model or "unknown"
+        try_.failure, try_.model = None, row.requested_model or served
+        id, request = self._request(message, try_.model, at)
         request.response_model = served if served != request.model else None
         request.at, request.stop = at, message.stop_reason or request.stop
         usage = message.usage or rows.ApiUsage()
@@ -204,20 +199,20 @@ class _Parser:
             self._incomplete.discard(id)
         for block in message.blocks:
             if block.type == "tool_use" and block.name == messages.ANSWER_TOOL:
-                client_try.answer = block.input
+                try_.answer = block.input
             elif block.type == "tool_use":
                 tool = _tool(block, at, self._redact)
-                client_try.tools.setdefault(tool.id, tool)
+                try_.tools.setdefault(tool.id, tool)
                 match block.name, block.input:
                     case "Bash", {"command": str(command)}:
                         self._commands.setdefault(tool.id, command)
             elif block.text is not None and request.stop == "end_turn":
-                is_text = isinstance(client_try.answer, str | UnsetType)
-                client_try.answer = block.text if is_text else client_try.answer
+                is_text = isinstance(try_.answer, str | UnsetType)
+                try_.answer = block.text if is_text else try_.answer
 
     def _request(self, message: rows.Message, model: str, at: int) -> tuple[str, ev.RequestMade]:
         """Return the id and the request of a message, which an earlier row may have begun."""
-        id = message.id or f"{self._client_try.id}-{len(self._requests)}"
+        id = message.id or f"{self._try.id}-{len(self._requests)}"
         if id not in self._requests:
             self._requests[id] = ev.RequestMade(
                 call=0,
@@ -225,7 +220,7 @@ class _Parser:
                 model=model,
                 id=id,
                 usage=ev.Usage(),
-                started=self._client_try.ended,
+                started=self._try.ended,
                 at=at,
             )
         return id, self._requests[id]

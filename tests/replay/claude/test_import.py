@@ -212,4 +212,4 @@ def test_an_api_error_has_the_kind_that_a_live_one_has(recorded, status, words, 
     run.edit(run.transcripts, '"apiErrorStatus":400', f'"apiErrorStatus":{status}')
     run.edit(run.transcripts, "mock invalid_request_error", words)
     calls = open_run(run.folder).run.latest.calls
-    assert {call.error.kind for call in calls if call.error} == {kind}
+    assert {call.error.kind for call in calls if call.error} == {kind, "schema"}

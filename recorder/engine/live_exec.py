@@ -19,8 +19,8 @@ from flowtape._recorder.journal.history import status_of
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.permissions import NOT_ALLOWED, may_execute, rule_for
 from flowtape._recorder.redaction import redactor_for
-from flowtape._recorder.reuse.commands import files_are_known
 from flowtape._recorder.reuse.compare import Disk
+from flowtape._recorder.reuse.exec_results import files_are_known
 from flowtape._recorder.reuse.undo import edits_on_disk
 from flowtape._recorder.script.options import malformed_command, shell_syntax
 from flowtape._recorder.settings import EXEC
@@ -30,7 +30,7 @@ from flowtape._recorder.text import shell_word
 _TIMED_OUT = 124
 
 
-class LiveCommand(LiveCall):
+class LiveExec(LiveCall):
     async def answer(self) -> Any:
         call, context = self._call, self._context
         if self._backend.placeholder:
