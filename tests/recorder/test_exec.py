@@ -3,13 +3,14 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
 import pytest
 
 import flowtape
-from flowtape._recorder import system
+from flowtape._recorder import backends, system
 from flowtape._recorder.engine import caps
 from flowtape._recorder.permissions import may_execute, rule_for
 from flowtape._recorder.settings import Settings
@@ -147,6 +148,18 @@ def test_output_is_bounded_and_holds_no_key(cli, monkeypatch):
     assert long.startswith("1\n2\n") and long.endswith("\n300000\n")
     assert len(long) < 263_000 and " bytes left out]" in long
     assert "ANTHROPIC_API_KEY" not in variables and "DB_PASSWORD=[hidden]" in variables
+
+
+def test_no_secret_that_a_backend_reads_reaches_a_command(cli, monkeypatch):
+    sources = "".join(path.read_text() for path in Path(backends.__file__).parent.rglob("*.py"))
+    names = {*re.findall(r'"([A-Z_]+_(?:KEY|TOKEN|HEADERS|CONTENT))"', sources)}
+    # That name is put together from its parts.
+    names.add("OPENAI_CUSTOM_HEADERS")
+    for name in names:
+        monkeypatch.setenv(name, "a-model-key")
+    [done] = run(cli, ex("env")).result
+    assert "GEMINI_API_KEY" in names
+    assert [name for name in names if f"{name}=" in done["output"]] == []
 
 
 def test_an_option_that_a_command_cannot_honour_throws(cli):

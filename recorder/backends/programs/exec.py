@@ -24,9 +24,9 @@ _WITHHELD = frozenset(
         *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"),
         *("ANTHROPIC_FOUNDRY_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"),
         *("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"),
-        *("GEMINI_API_KEY", "OPENROUTER_API_KEY"),
+        *("OPENAI_CUSTOM_HEADERS", "GEMINI_API_KEY", "GOOGLE_API_KEY", "OPENROUTER_API_KEY"),
         # These may hold a key too.
-        *("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "FLOWTAPE_COMMAND"),
+        *("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "OPENCODE_CONFIG_CONTENT", "FLOWTAPE_COMMAND"),
     }
 )
 # Python takes its cached code for an edited file if the size and the second are the same. Caches
