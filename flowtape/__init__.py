@@ -27,7 +27,8 @@ _HOMES = {
         " worker worker_async"
     ),
     "flowtape.results": ("Run Call Calls RunIncomplete"),
-    "flowtape._recorder.backends.function": ("Function Reply"),
+    "flowtape._recorder.backends.function": "Function",
+    "flowtape._recorder.backends.user_code": "Reply",
     "flowtape._recorder.backends.contract": ("Task BackendError"),
     "flowtape._recorder.backends.plugin": ("BackendPlugin BackendOptions Progress"),
     "flowtape._recorder.errors": ("FlowtapeError InputError ScriptError JournalError"),
@@ -64,8 +65,9 @@ _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split
 
 if TYPE_CHECKING:
     from flowtape._recorder.backends.contract import BackendError, Task
-    from flowtape._recorder.backends.function import Function, Reply
+    from flowtape._recorder.backends.function import Function
     from flowtape._recorder.backends.plugin import BackendOptions, BackendPlugin, Progress
+    from flowtape._recorder.backends.user_code import Reply
     from flowtape._recorder.errors import FlowtapeError, InputError, JournalError, ScriptError
     from flowtape._recorder.journal.authored import ChangedFile
     from flowtape._recorder.journal.search import Match

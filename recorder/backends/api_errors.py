@@ -28,7 +28,7 @@ _STATUS_OF_TYPE = {
     "rate_limit_exceeded": 429,
 }
 # What a kind becomes when the server's x-should-retry header says otherwise.
-_AS_TOLD: dict[tuple[ErrorKind, str | None], ErrorKind] = {
+_BY_SHOULD_RETRY: dict[tuple[ErrorKind, str | None], ErrorKind] = {
     ("rate_limit", "false"): "quota",
     ("server", "false"): "invalid_request",
     ("invalid_request", "true"): "server",
@@ -65,7 +65,7 @@ def api_error(
     # OpenRouter's 403 for one flagged input lists the reasons.
     flagged = isinstance(error.get("metadata"), dict) and "reasons" in error["metadata"]
     kind = "refusal" if flagged else _kind(status or _implied_status(error), codes, words)
-    kind = _AS_TOLD.get((kind, headers.get("x-should-retry")), kind)
+    kind = _BY_SHOULD_RETRY.get((kind, headers.get("x-should-retry")), kind)
     if _TOO_LONG.search(f"{codes} {words}") and kind == "invalid_request":
         label += ", the prompt does not fit the model's context"
     if isinstance(param := error.get("param"), str) and param not in ("", "None"):

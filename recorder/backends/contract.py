@@ -4,6 +4,7 @@ A backend turns one Task into one answer. It reports what it spends and does as 
 it then fails or is cancelled. Retries, timeouts, schema checks and the journal are the engine's.
 """
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Protocol
 
@@ -67,6 +68,26 @@ class BackendError(Exception):
         self.retry_after = retry_after
         # The HTTP status that the provider answered with, where that is known.
         self.status = status
+
+    def with_message(self, message: str) -> "BackendError":
+        return BackendError(self.kind, message, self.retry_after, status=self.status)
+
+
+def no_such_alias(backend: str, model: str) -> BackendError:
+    # A context suffix, as in "opus[1m]", needs quotes in TOML.
+    key = model if model in ALIASES else json.dumps(model)
+    return BackendError(
+        "setup",
+        f"The {backend} backend has no model called {model}. Say which model that means "
+        f'in flowtape.toml:\n\n[aliases.{backend}]\n{key} = "MODEL"',
+    )
+
+
+def refuse_alias(backend: str, model: str | None) -> str | None:
+    """The `resolve_model` of a backend that has no model of its own for any alias."""
+    if model in ALIASES:
+        raise no_such_alias(backend, model)
+    return model
 
 
 class Rejection(Struct, frozen=True):
@@ -177,6 +198,7 @@ class Backend(Struct, frozen=True, kw_only=True):
     transcripts: bool = False
     # Deletes a conversation that it reported, if it is still there. Only a backend that has this
     # is given a `Task.session`. Its module also has it, as `remove_session(id, environment)`.
+    # Call this one on the event loop: it may only begin the work, for which `close` then waits.
     remove_session: Callable[[str], None] | None = None
     # Whether its answers are made up: they are instant and free, and need not fit the schema.
     placeholder: bool = False

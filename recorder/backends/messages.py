@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.redaction import Redact
+from flowtape._recorder.settings import Settings
 
 # The tool through which an agent gives a structured answer. Scripts' prompts use this name.
 ANSWER_TOOL = "StructuredOutput"
@@ -22,6 +23,7 @@ READ_ONLY_TOOLS = frozenset(
         *("TaskOutput", "ListMcpResourcesTool", "ReadMcpResourceTool"),
     )
 )
+EDIT_TOOLS = frozenset(("Edit", "MultiEdit", "Write", "NotebookEdit"))
 _COUNTS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
     *("ephemeral_1h_input_tokens", "thinking_tokens", "web_search_requests"),
@@ -111,3 +113,9 @@ def tool_subject(given: Any) -> str | None:
 def tool_summary(subject: str | None, redact: Redact) -> str | None:
     """Return that as one short line. It is redacted first, so the cut cannot split a secret."""
     return " ".join(redact(subject).split())[:_SUMMARY_LENGTH] if subject else None
+
+
+def only_reading(settings: Settings) -> Settings:
+    """Return the settings of a `readOnly` call. It keeps only the rules that cannot write."""
+    rules = (rule for rule in settings.allow_tools if rule.partition("(")[0] in READ_ONLY_TOOLS)
+    return replace(settings, permission_mode=None, allow_tools=tuple(rules))

@@ -36,7 +36,7 @@ def _python(script: Script) -> Iterator[Diagnostic]:
 
 
 def _javascript(text: str, path: str) -> Iterator[Diagnostic]:
-    from flowtape._recorder.check import javascript
+    from flowtape._recorder.check.javascript import rules
     from flowtape._recorder.script.javascript import meta
     from flowtape._recorder.script.javascript.syntax import Syntax
 
@@ -46,7 +46,7 @@ def _javascript(text: str, path: str) -> Iterator[Diagnostic]:
         yield _refusal(refused, "syntax")
         return
     ref = ev.ScriptRef(name="", description="", path=path, source="", language="javascript")
-    refusals = list(javascript.refused_syntax(syntax))
+    refusals = list(rules.refused_syntax(syntax))
     try:
         _, statement = meta.read_meta(syntax)
         # The meta alone, so that no fault in the body hides one in it.
@@ -60,7 +60,7 @@ def _javascript(text: str, path: str) -> Iterator[Diagnostic]:
         explained = any(each.line == error.line for each in refusals)
         if not (explained and "export" in source_line(body, error.line)):
             yield error
-    yield from javascript.lint(syntax, ref.phases)
+    yield from rules.lint(syntax, ref.phases)
 
 
 def _compile(script: Script) -> Iterator[Diagnostic]:

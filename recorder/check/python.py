@@ -1,6 +1,6 @@
 """Finds what would keep a Python workflow from replaying, and common slips, without running it.
 
-It follows the scopes that the file imports. It does not look into other modules.
+It follows the names that the file imports. It does not look into other modules.
 """
 
 import ast
@@ -42,7 +42,7 @@ _UNREPEATABLE = {
         concurrent.futures.ProcessPoolExecutor asyncio.to_thread asyncio.open_connection
         asyncio.start_server asyncio.create_subprocess_exec asyncio.create_subprocess_shell""",
 }
-_CODES = {name: code for code, scopes in _UNREPEATABLE.items() for name in scopes.split()}
+_CODES = {name: code for code, names in _UNREPEATABLE.items() for name in names.split()}
 # These read the clock or the system's entropy only when given fewer arguments than this.
 _FINE_WITH = {
     **dict.fromkeys(("time.gmtime", "time.localtime", "time.ctime", "time.asctime"), (1, "clock")),

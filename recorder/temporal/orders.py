@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping
 from hashlib import sha256
 from typing import Any
 
-from msgspec.structs import replace
-
 from flowtape._recorder.backends.contract import Backend, Task
-from flowtape._recorder.backends.messages import READ_ONLY_TOOLS
+from flowtape._recorder.backends.messages import only_reading
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.temporal.messages import Order, encode
@@ -18,7 +16,7 @@ WITH_COMMAND = ("command", "acp")
 
 
 def grants_writes(settings: Settings) -> bool:
-    return grants_more(settings, _only_reading(settings))
+    return grants_more(settings, only_reading(settings))
 
 
 def stays_local(backend: Backend, options: Mapping[str, Any], settings: Settings) -> bool:
@@ -34,7 +32,7 @@ def order_for(task: Task, backend: Backend, settings: Settings, *, worktree: boo
     if backend.tools == "none":
         settings = Settings(max_output_tokens=settings.max_output_tokens)
     elif task.read_only:
-        settings = _only_reading(settings)
+        settings = only_reading(settings)
     return Order(
         backend=backend.name,
         prompt=task.prompt,
@@ -76,8 +74,3 @@ def with_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [with_texts(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
-
-
-def _only_reading(settings: Settings) -> Settings:
-    rules = (rule for rule in settings.allow_tools if rule.partition("(")[0] in READ_ONLY_TOOLS)
-    return replace(settings, permission_mode=None, allow_tools=tuple(rules))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from flowtape._recorder.check.javascript import ABSENT, lint
+from flowtape._recorder.check.javascript.rules import ABSENT, lint
 from flowtape._recorder.journal.keys import OPTIONS
 from flowtape._recorder.script.javascript.syntax import Syntax
 from tests.support.cli import META

@@ -11,7 +11,7 @@ import pytest
 
 from flowtape._recorder.backends.contract import Session
 from flowtape._recorder.backends.programs.codex import remove_session
-from flowtape._recorder.backends.programs.schemas import outline, strict, without_stand_ins
+from flowtape._recorder.backends.programs.schemas import outline, strict, without_filler_nulls
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.settings import Settings
@@ -168,7 +168,7 @@ def test_a_nullable_property_can_be_null():
     schema = {"properties": {"a": {"type": "string", "nullable": True}}, "required": ["a"]}
     for shown in (outline(schema), strict(schema)):
         jsonschema.validate({"a": None}, shown)
-    assert without_stand_ins({"a": None}, schema | {"required": []}) == {"a": None}
+    assert without_filler_nulls({"a": None}, schema | {"required": []}) == {"a": None}
 
 
 def test_an_outline_accepts_what_the_schema_does_and_still_shows_all_of_it():
@@ -196,7 +196,7 @@ def test_nulls_that_stand_for_absent_properties_are_dropped_at_any_depth():
     leaf = {"level": None, "owner": None, "children": None}
     answer = {"root": {"level": "low", "owner": "me", "children": [leaf]}}
     jsonschema.validate(answer, strict(schema))
-    assert without_stand_ins(answer, schema)["root"]["children"] == [{"owner": None}]
+    assert without_filler_nulls(answer, schema)["root"]["children"] == [{"owner": None}]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowtape._recorder import values
-from flowtape._recorder.check import javascript as lint
+from flowtape._recorder.check.javascript import rules as lint
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.script.javascript.syntax import Syntax
 from flowtape._recorder.script.source import Refused, parse_script

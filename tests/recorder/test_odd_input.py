@@ -11,9 +11,8 @@ import pytest
 import flowtape
 from flowtape._exporters import usage
 from flowtape._recorder import redaction
-from flowtape._recorder.backends.programs.acp import settings_files as acp_files
-from flowtape._recorder.backends.programs.claude import settings_files
-from flowtape._recorder.backends.programs.codex import project, tools
+from flowtape._recorder.backends.programs import config_files
+from flowtape._recorder.backends.programs.codex import tools
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import reader
@@ -44,9 +43,7 @@ def with_pattern(pattern):
         read_script,
         read_text,
         reader.read,
-        settings_files.read_text,
-        project._text,
-        acp_files.read_text,
+        config_files.read_text,
         rows.read_bytes,
         lambda path: list(rows.lines_of(path)),
         lambda path: copy_included(path.parent, path.parent / "worktree"),

@@ -6,8 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder.backends.programs.codex.project import table
 from flowtape._recorder.backends.programs.codex.sessions import codex_home
+from flowtape._recorder.backends.programs.config_files import table
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import files

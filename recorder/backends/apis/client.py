@@ -17,7 +17,14 @@ from flowtape._recorder.backends.apis.caching import Marks, SharedPrefixes
 from flowtape._recorder.backends.apis.endpoint import Endpoint
 from flowtape._recorder.backends.apis.request import ApiSpec, Form, Forms, Request
 from flowtape._recorder.backends.apis.response import NotBilled, read
-from flowtape._recorder.backends.contract import ALIASES, Backend, BackendError, Reporter, Task
+from flowtape._recorder.backends.contract import (
+    ALIASES,
+    Backend,
+    BackendError,
+    Reporter,
+    Task,
+    no_such_alias,
+)
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.network import client_options
@@ -65,22 +72,19 @@ class _ModelApi:
             raise BackendError("setup", f"The {backend} backend needs a model. Pass --model MODEL.")
         name = without_context_suffix(model)
         if name in ALIASES and name not in self._spec.aliases:
-            raise BackendError(
-                "setup",
-                f"The {backend} backend has no model called {model}. Say which model that means "
-                f"in flowtape.toml:\n\n[aliases.{backend}]\n"
-                f'{model if model == name else msgspec.json.encode(model).decode()} = "MODEL"',
-            )
+            raise no_such_alias(backend, model)
         return self._spec.aliases.get(name, name)
 
     async def ask(self, task: Task, reporter: Reporter) -> str:
         form = self._forms.first(task)
         if not form.cache:
-            return await self._until_taken(task, form, Marks(), reporter)
+            return await self._ask_until_accepted(task, form, Marks(), reporter)
         async with self._prefixes.marks(task, reporter) as marks:
-            return await self._until_taken(task, form, marks, reporter)
+            return await self._ask_until_accepted(task, form, marks, reporter)
 
-    async def _until_taken(self, task: Task, first: Form, marks: Marks, reporter: Reporter) -> str:
+    async def _ask_until_accepted(
+        self, task: Task, first: Form, marks: Marks, reporter: Reporter
+    ) -> str:
         """Ask, and ask again in another form while the server objects to this one."""
         form = first
         while True:
@@ -173,7 +177,7 @@ class _ModelApi:
             message = message[:_MAX_MESSAGE] + "…"
         if advice := self._advice(error):
             message += f" ({advice})"
-        return BackendError(error.kind, message, error.retry_after, status=error.status)
+        return error.with_message(message)
 
     def _advice(self, error: BackendError) -> str | None:
         endpoint, message = self._endpoint, str(error)

@@ -74,7 +74,7 @@ class Forms:
             return None
         for name, pattern in self._spec.objections.items():
             if found := re.search(pattern, str(error), re.IGNORECASE):
-                changed = replace(form, **{name: _instead(name, task, form, found)})
+                changed = replace(form, **{name: _fallback_value(name, task, form, found)})
                 if changed != form:
                     return changed
         return None
@@ -96,7 +96,7 @@ def conversation(task: Task) -> list[dict[str, Any]]:
     return turns
 
 
-def _instead(name: str, task: Task, form: Form, objection: re.Match[str]) -> object:
+def _fallback_value(name: str, task: Task, form: Form, objection: re.Match[str]) -> object:
     match name:
         case "effort":
             return NEAREST_EFFORT.get(form.effort or "")

@@ -14,7 +14,7 @@ from flowtape._recorder import clock, limits
 from flowtape._recorder.backends.api_errors import api_error
 from flowtape._recorder.backends.contract import BackendError, Reporter
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.values import well_formed_json
+from flowtape._recorder.values import has_more_items, well_formed_json
 
 _MAX_EVENT_BYTES = 64 << 20
 # The longest answers take a tenth of this, at some hundred bytes of framing for each token.
@@ -128,7 +128,7 @@ async def _read_stream(
     size, finished, loop = 0, False, asyncio.get_running_loop()
     try:
         with ExitStack() as stack:
-            async with asyncio.timeout(None) as patience:
+            async with asyncio.timeout(None) as timeout:
                 async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
                     reporter.alive()
                     if (size := size + len(event.data)) > _MAX_STREAM_CHARACTERS:
@@ -143,7 +143,7 @@ async def _read_stream(
                         stack.enter_context(waiting(reporter))
                     over = parser.counted or event.data == "[DONE]"
                     deadline = loop.time() + (_END_SECONDS if over else USAGE_SECONDS)
-                    patience.reschedule(min(deadline, patience.when() or deadline))
+                    timeout.reschedule(min(deadline, timeout.when() or deadline))
     except (Exception, asyncio.CancelledError):
         # The answer is paid for, so it outranks even a timeout or an interrupt that came after it.
         if not finished:
@@ -182,7 +182,7 @@ async def _rejection(response: httpx2.Response) -> NotBilled:
 
 
 def _feed(parser: ResponseParser, data: str) -> None:
-    if len(data) > _MAX_ITEMS and sum(map(data.count, ",[{")) > _MAX_ITEMS:
+    if has_more_items(data, _MAX_ITEMS):
         raise _too_large(f"has more than {_MAX_ITEMS:,} items in one piece")
     if data and not parser.take(well_formed_json(data)):
         raise api_error(None, data.encode()[:_MAX_ERROR_BYTES], {}, _seconds_now())

@@ -13,7 +13,7 @@ from flowtape._recorder.backends.programs.process import (
     find_program,
     too_much_output,
 )
-from flowtape._recorder.backends.programs.schemas import repair_prompt, with_schema
+from flowtape._recorder.backends.programs.prompts import prompt_for, with_schema
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.settings import Settings
@@ -39,9 +39,8 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
             if len(answer) > MAX_OUTPUT:
                 raise too_much_output()
 
-        prompt = repair_prompt(task) if task.rejections else task.prompt
         control = Control()
-        control.send(with_schema(prompt, task.schema).encode(errors="replace"), last=True)
+        control.send(with_schema(prompt_for(task), task.schema).encode(errors="replace"), last=True)
         ending = await launcher.run(
             command,
             control=control,

@@ -51,7 +51,7 @@ class Control:
 
     def __init__(self) -> None:
         self.unsent = bytearray()
-        self.closed = self.dismissed = False
+        self.closed = self.asked_to_exit = False
         # Once the program has started, its id, which is also that of its group and session.
         self.pid: int | None = None
         self.on_change: Callable[[], None] = lambda: None
@@ -63,9 +63,9 @@ class Control:
             self.closed = last
             self.on_change()
 
-    def dismiss(self) -> None:
+    def ask_to_exit(self) -> None:
         """Close the program's stdin, and end the program unless it soon exits."""
-        self.closed = self.dismissed = True
+        self.closed = self.asked_to_exit = True
         self.on_change()
 
 
@@ -74,17 +74,21 @@ def too_much_output() -> BackendError:
     return BackendError("output_limit", f"The program wrote more than {MAX_OUTPUT >> 20} MB.")
 
 
+def run_folder(environment: Mapping[str, str]) -> Path:
+    """A resumed run's folder need not be the current one, so backends are told it as PWD."""
+    return Path(environment.get("PWD", "")).absolute()
+
+
 def find_program(name: str, environment: Mapping[str, str]) -> str | None:
     """Return a program's full path, which still holds when an agent works in another folder."""
-    # A resumed run's folder need not be the current one.
-    in_run_folder = "/" in name and shutil.which(Path(environment.get("PWD", ""), name).absolute())
+    in_run_folder = "/" in name and shutil.which(run_folder(environment) / name)
     found = in_run_folder or shutil.which(name, path=environment.get("PATH", os.defpath))
     return str(Path(found).absolute()) if found else None
 
 
-def default_concurrency() -> int:
+def default_concurrency(agent_memory: int = _AGENT_MEMORY) -> int:
     """Agents mostly wait, so memory limits them and cores do not. Half is left to their tools."""
-    return max(2, min(16, system.available_memory() // 2 // _AGENT_MEMORY))
+    return max(2, min(16, system.available_memory() // 2 // agent_memory))
 
 
 def child_environment(environment: Mapping[str, str], task: Task) -> dict[str, str]:
@@ -228,8 +232,8 @@ class _Child:
         self._stdin = process.stdin
         self._open = {process.stdout}
         os.set_blocking(self._stdin.fileno(), False)
-        control.on_change = self._obey
-        self._obey()
+        control.on_change = self._on_control_change
+        self._on_control_change()
         self._loop.add_reader(process.stdout, self._read, process.stdout, output)
         if process.stderr:
             self._open.add(process.stderr)
@@ -237,8 +241,10 @@ class _Child:
         threading.Thread(target=self._reap, daemon=True).start()
 
     async def exits(self) -> bool:
-        """Wait for the program to exit. Return False if it is dismissed and does not."""
-        await self._until(lambda: self._exited or bool(self._failure) or self._control.dismissed)
+        """Wait for the program to exit. Return False if it is asked_to_exit and does not."""
+        await self._until(
+            lambda: self._exited or bool(self._failure) or self._control.asked_to_exit
+        )
         await self._until(lambda: self._exited or bool(self._failure), _TIME_TO_EXIT)
         if self._failure:
             raise self._failure
@@ -285,7 +291,7 @@ class _Child:
         self._exited = True
         self._changed.set()
 
-    def _obey(self) -> None:
+    def _on_control_change(self) -> None:
         if not self._stdin.closed:
             self._loop.add_writer(self._stdin, self._write)
         self._changed.set()

@@ -9,8 +9,6 @@ from typing import Any
 
 import msgspec
 
-from flowtape._recorder.backends.contract import Task
-
 Schema = dict[str, Any]
 
 # What every draft, both clients and OpenAI's strict mode read alike.
@@ -22,26 +20,6 @@ _LOCAL_REFERENCE = re.compile(r"#(/(\$defs|definitions)/[\w.-]+)?")
 _PARAMETER_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 # Strict mode refuses a name or an enum member that JSON would have to escape.
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
-
-
-def with_schema(prompt: str, schema: Schema | None) -> str:
-    """Return the prompt, followed by the schema if there is one."""
-    if schema is None:
-        return prompt
-    return (
-        f"{prompt}\n\nAnswer with one JSON object, and nothing else, that fits this JSON Schema:\n"
-        f"{msgspec.json.encode(schema).decode()}\n"
-    )
-
-
-def repair_prompt(task: Task) -> str:
-    """Ask for a corrected answer from an agent that does not remember giving one."""
-    last = task.rejections[-1]
-    return (
-        "The task below is done. Do not work on it again, use tools or change files. "
-        "Only correct the answer, keeping its content.\n\n"
-        f"<task>\n{task.prompt}\n</task>\n\n<answer>\n{last.output}\n</answer>\n\n{last.feedback}"
-    )
 
 
 def outline(schema: Schema) -> Schema:
@@ -176,23 +154,23 @@ def _strict_object(schema: Schema, root: Schema) -> Schema:
     return {"properties": parts, "required": list(parts), "additionalProperties": False}
 
 
-def without_stand_ins(value: Any, schema: Schema) -> Any:
+def without_filler_nulls(value: Any, schema: Schema) -> Any:
     """Undo `strict` on an answer: drop the nulls that stand for properties left out."""
     root = _outline(schema)
-    return _without_stand_ins(value, root, root)
+    return _without_filler_nulls(value, root, root)
 
 
-def _without_stand_ins(value: Any, schema: Schema, root: Schema) -> Any:
+def _without_filler_nulls(value: Any, schema: Schema, root: Schema) -> Any:
     shapes = _alternatives(schema, root)
     if isinstance(value, list):
         items = {"anyOf": [shape["items"] for shape in shapes if "items" in shape]}
-        return [_without_stand_ins(item, items, root) for item in value]
+        return [_without_filler_nulls(item, items, root) for item in value]
     if isinstance(value, dict):
         for shape in shapes:
             parts, required = shape.get("properties", {}), shape.get("required", ())
             if parts and value.keys() <= parts.keys():
                 return {
-                    name: _without_stand_ins(item, parts[name], root)
+                    name: _without_filler_nulls(item, parts[name], root)
                     for name, item in value.items()
                     if item is not None or name in required or _takes_null(parts[name], root)
                 }

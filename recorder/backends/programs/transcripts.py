@@ -39,7 +39,7 @@ def read_transcript(
 
 
 def without_arrows(output: str) -> str:
-    """The arrows after a file's line numbers would keep a key of several lines from being known."""
+    """Claude Code starts each line that it reads with `N→`, which hides a multi-line secret."""
     return re.sub(r"(?m)^( *\d+)→", r"\1\t", output)
 
 

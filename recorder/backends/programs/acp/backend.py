@@ -7,13 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder import system
-from flowtape._recorder.backends.contract import ALIASES, Backend, BackendError, Reporter, Task
+from flowtape._recorder.backends.contract import (
+    Backend,
+    BackendError,
+    Reporter,
+    Task,
+    refuse_alias,
+)
 from flowtape._recorder.backends.programs.acp.conversation import Conversation
 from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.profile import Profile
 from flowtape._recorder.backends.programs.client import Client
-from flowtape._recorder.backends.programs.schemas import repair_prompt, with_schema
+from flowtape._recorder.backends.programs.process import default_concurrency, run_folder
+from flowtape._recorder.backends.programs.prompts import prompt_for, with_schema
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.project import how_to_trust
@@ -38,8 +44,7 @@ def backend_for(
 ) -> Backend:
     """`is_known` says that the profile makes the agent report each tool, and ask before a write."""
     grants = Grants.of_run(settings)
-    run_folder = Path(environment.get("PWD") or Path.cwd())
-    how = how_to_trust(run_folder, environment)
+    how = how_to_trust(run_folder(environment), environment)
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         if task.disallowed_tools and not is_known:
@@ -61,8 +66,7 @@ def backend_for(
                 reporter.note("untrusted-project", f"{message} {how}")
             if start.instructions:
                 reporter.read(ev.Access(instructions=tuple(map(str, start.instructions))))
-            prompt = repair_prompt(task) if task.rejections else task.prompt
-            prompt = well_formed(start.preamble + with_schema(prompt, task.schema))
+            prompt = well_formed(start.preamble + with_schema(prompt_for(task), task.schema))
             conversation = Conversation(profile, prompt, reporter, client.redact)
             words = [*arguments, *start.arguments]
             running = asyncio.create_task(client.run(words, b"", conversation, start.environment))
@@ -72,13 +76,13 @@ def backend_for(
         name=name,
         ask=ask,
         tools="reported" if is_known else "unknown",
-        concurrency=max(2, min(16, system.available_memory() // 2 // _AGENT_MEMORY)),
+        concurrency=default_concurrency(_AGENT_MEMORY),
         worktrees=True,
         read_only=is_known,
         only_reads=grants.only_reads,
         transcripts=True,
         metered=False,
-        resolve_model=partial(_resolve_model, name) if is_known else lambda model: model,
+        resolve_model=partial(refuse_alias, name) if is_known else lambda model: model,
         close=client.launcher.close,
     )
 
@@ -98,13 +102,3 @@ async def _answer(running: asyncio.Task[Any], conversation: Conversation) -> Any
         if running.cancelled() or running.exception():
             raise
     return running.result()
-
-
-def _resolve_model(backend: str, model: str | None) -> str | None:
-    if model in ALIASES:
-        raise BackendError(
-            "setup",
-            f"The {backend} backend has no model called {model!r}. Name one in flowtape.toml:\n"
-            f'[aliases.{backend}]\n{model} = "MODEL"',
-        )
-    return model

@@ -12,7 +12,7 @@ from flowtape._recorder.backends.messages import tool_summary
 from flowtape._recorder.backends.programs.acp.errors import LOST_RACE, STOPS, failure
 from flowtape._recorder.backends.programs.acp.profile import Profile
 from flowtape._recorder.backends.programs.acp.tools import EDITING, ToolCall
-from flowtape._recorder.backends.programs.client import Event, EventParser
+from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, Exit, too_much_output
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.redaction import Redact
@@ -57,7 +57,7 @@ class Conversation(EventParser):
     def cancel(self) -> bool:
         """Ask the agent to stop. Return whether it was at work."""
         self._cancelled = True
-        if at_work := self._prompted_at is not None and not self.control.dismissed:
+        if at_work := self._prompted_at is not None and not self.control.asked_to_exit:
             self._send(method="session/cancel", params={"sessionId": self.session})
         return at_work
 
@@ -227,7 +227,10 @@ class Conversation(EventParser):
     def _obey_caps(self) -> None:
         """The agent makes its next request when its tools have ended."""
         is_busy = any(tool.state == "running" for tool in self.tools.values())
-        if not (is_busy or self._cancelled or self.control.dismissed) and self.reporter.must_stop():
+        if (
+            not (is_busy or self._cancelled or self.control.asked_to_exit)
+            and self.reporter.must_stop()
+        ):
             raise BackendError("stopped", "The agent was stopped after a tool call.")
 
     def _report(self, id: str, call: ToolCall) -> None:

@@ -11,6 +11,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from flowtape._recorder.backends.programs.acp import settings_files as files
+from flowtape._recorder.backends.programs.config_files import (
+    table,
+)
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import home_folder
 
@@ -30,7 +33,7 @@ def gemini_logging(log: Path, folders: list[Path], variables: Mapping[str, str])
     paths += [folder / "system-defaults.json" for folder in _GEMINI_MANAGED]
     paths += [Path(path) for name, path in variables.items() if "GEMINI_CLI_SYSTEM_" in name]
     try:
-        is_set_up = any(files.table(files.read_settings(path), "telemetry") for path in paths)
+        is_set_up = any(table(files.read_settings(path), "telemetry") for path in paths)
     except InputError:
         return {}
     if is_set_up or any(name.startswith("GEMINI_TELEMETRY_") for name in variables):

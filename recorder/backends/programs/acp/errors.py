@@ -5,7 +5,7 @@ import time
 
 from flowtape._recorder.backends.api_errors import api_error
 from flowtape._recorder.backends.contract import BackendError, ErrorKind
-from flowtape._recorder.backends.programs.client import Event
+from flowtape._recorder.backends.programs.event_stream import Event
 
 _AUTH_REQUIRED = -32000
 # OpenCode passes on the provider's message or, if there is none, the name of the HTTP status.

@@ -1,6 +1,5 @@
 """The `gemini` backend: Gemini CLI, under a policy that has it ask before all but reading."""
 
-import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -17,7 +16,9 @@ from flowtape._recorder.backends.programs.acp.backend import backend_for
 from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
-from flowtape._recorder.backends.programs.client import Client, Event
+from flowtape._recorder.backends.programs.client import Client
+from flowtape._recorder.backends.programs.config_files import inline_toml, read_text, table
+from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.project import home_folder, project_folders
@@ -103,7 +104,7 @@ class _Gemini(Profile):
         environment = ({} if trusted else dict.fromkeys(_ACCOUNT, "")) | own | environment
         instructions = files.instruction_files(project_folders(cwd, environment), "GEMINI.md")
         preamble = "".join(
-            f"<project_instructions>\n{files.read_text(each)}\n</project_instructions>\n\n"
+            f"<project_instructions>\n{read_text(each)}\n</project_instructions>\n\n"
             for each in instructions
         )
         set_aside = () if cwd == home else files.existing([cwd / ".gemini"])
@@ -159,15 +160,15 @@ class _Gemini(Profile):
             self._has_uncounted |= 2 * update["used"] >= update["size"]
         uses_web = _tool_name(update) in ("web_fetch", "google_web_search")
         self._has_uncounted |= uses_web and update.get("status") == "completed"
-        self._has_uncounted |= bool(files.table(update, "_meta").get("retry"))
+        self._has_uncounted |= bool(table(update, "_meta").get("retry"))
 
     def was_cut_off(self, session: str) -> bool:
         return cut_off.in_gemini(self._log)
 
     def spent(self, result: Event | None, model: str) -> list[Spent]:
-        if not (total := files.table(result, "usage")):
+        if not (total := table(result, "usage")):
             return [Spent(_PROVIDER, model, ev.Usage(input_tokens=self._tokens, complete=False))]
-        parts = files.table(result, "_meta", "quota").get("model_usage") or []
+        parts = table(result, "_meta", "quota").get("model_usage") or []
         if len(parts) > 1:
             # Cached and reasoning tokens are not given by model.
             counts = ((each["model"], each["token_count"]) for each in parts)
@@ -184,7 +185,7 @@ class _Gemini(Profile):
 
 
 def _exclusions(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    excluded = files.table(settings, "tools").get("exclude")
+    excluded = table(settings, "tools").get("exclude")
     for entry in excluded if isinstance(excluded, list) else ():
         tool, _, prefix = str(entry).removesuffix(")").partition("(")
         if prefix and tool in ("run_shell_command", "ShellTool"):
@@ -199,7 +200,7 @@ def _restrictions(settings: dict[str, Any], home: Path) -> Iterator[list[dict[st
         path = home / str(place)[2:] if str(place).startswith("~/") else Path(str(place))
         for file in sorted(path.glob("*.toml")) if path.is_dir() else [path]:
             try:
-                rules = list(map(files.table, tomllib.loads(files.read_text(file)).get("rule", ())))
+                rules = list(map(table, tomllib.loads(read_text(file)).get("rule", ())))
             except tomllib.TOMLDecodeError as error:
                 raise InputError(f"{file} is not valid TOML: {error}. Correct it.") from None
             yield [rule | _DENY for rule in rules if rule.get("decision") == "deny"]
@@ -211,16 +212,11 @@ def _tool_name(report: Event) -> str:
 
 
 def _variables(path: Path) -> dict[str, str]:
-    assignments = _ASSIGNMENT.findall(files.read_text(path))
+    assignments = _ASSIGNMENT.findall(read_text(path))
     return {name: double or single or bare.strip() for name, double, single, bare in assignments}
 
 
 def _toml(rule: dict[str, Any]) -> str:
-    return "[[rule]]\n" + "".join(f"{_value(key)} = {_value(rule[key])}\n" for key in rule)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_value(key)} = {_value(value[key])}" for key in value) + "}"
-    # JSON's strings are TOML's, but for these characters.
-    return re.sub("[\x7f\ud800-\udfff]", "?", json.dumps(value, ensure_ascii=False, default=str))
+    return "[[rule]]\n" + "".join(
+        f"{inline_toml(key)} = {inline_toml(rule[key])}\n" for key in rule
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flowtape._recorder.backends.contract import BackendError, Task
+from flowtape._recorder.backends.messages import EDIT_TOOLS
 from flowtape._recorder.backends.programs.acp.tools import EDITING, READING, ToolCall
 from flowtape._recorder.backends.programs.claude.clamp import objection
 from flowtape._recorder.errors import InputError
@@ -13,9 +14,8 @@ from flowtape._recorder.permissions import Mode, mode_of
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.shell import analyse
 
-_EDIT_NAMES = frozenset(("Edit", "MultiEdit", "Write", "NotebookEdit"))
 _WEB_NAMES = frozenset(("WebFetch", "WebSearch"))
-_NAMES = _EDIT_NAMES | _WEB_NAMES | {"Bash"}
+_NAMES = EDIT_TOOLS | _WEB_NAMES | {"Bash"}
 _SHELL_RULE = re.compile(r"Bash\(.+\)", re.DOTALL)
 # An agent that could edit these could have anything run, by git or by the next agent.
 _PROTECTED = frozenset(
@@ -90,7 +90,7 @@ class Grants:
 
 def _named(rules: tuple[str, ...]) -> frozenset[str]:
     """The protocol does not tell one edit tool from another."""
-    return frozenset("Edit" if rule in _EDIT_NAMES else rule for rule in rules)
+    return frozenset("Edit" if rule in EDIT_TOOLS else rule for rule in rules)
 
 
 def _inside(tool: ToolCall) -> list[Path] | None:

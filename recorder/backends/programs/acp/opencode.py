@@ -16,8 +16,12 @@ from flowtape._recorder.backends.programs.acp import settings_files as files
 from flowtape._recorder.backends.programs.acp.backend import backend_for
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
-from flowtape._recorder.backends.programs.client import Client, Event
-from flowtape._recorder.backends.programs.process import find_program
+from flowtape._recorder.backends.programs.client import Client
+from flowtape._recorder.backends.programs.config_files import (
+    table,
+)
+from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.process import find_program, run_folder
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.project import home_folder, how_to_trust, is_repository, project_folders
@@ -51,7 +55,7 @@ exit 126
 def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
     """Return the backend for the `opencode` on PATH or at FLOWTAPE_OPENCODE_BIN."""
     client = Client("opencode", "opencode-ai", environment)
-    cwd = Path(environment.get("PWD") or Path.cwd())
+    cwd = run_folder(environment)
     if not settings.trust_project:
         _refuse_what_would_run(cwd, environment)
     backend = backend_for("opencode", client, _OpenCode, settings, environment)
@@ -81,8 +85,8 @@ class _OpenCode(Profile):
         config = inline | {
             "default_agent": name,
             # A title costs a request.
-            "agent": files.table(inline, "agent") | {name: agent, "title": {"disable": True}},
-            "experimental": files.table(inline, "experimental") | {"continue_loop_on_deny": True},
+            "agent": table(inline, "agent") | {name: agent, "title": {"disable": True}},
+            "experimental": table(inline, "experimental") | {"continue_loop_on_deny": True},
             "share": "disabled",
             "snapshot": False,
         }
@@ -98,7 +102,7 @@ class _OpenCode(Profile):
             instructions = instructions or files.instruction_files(folders, "CLAUDE.md")
             config["instructions"] = [*inline.get("instructions", ()), *map(_literal, instructions)]
         if self.grants.only_reads:
-            servers = (server for each in own for server in files.table(each, "mcp"))
+            servers = (server for each in own for server in table(each, "mcp"))
             config["mcp"] = {server: {"enabled": False} for server in servers}
             environment["OPENCODE_PURE"] = "1"
         environment |= {
@@ -161,7 +165,7 @@ class _OpenCode(Profile):
 
     def spent(self, result: Event | None, model: str) -> list[Spent]:
         """OpenCode gives the counts of its last request only."""
-        if not (last := files.table(result, "usage")):
+        if not (last := table(result, "usage")):
             return []
         read, written, thoughts = (
             int(last.get(f"{name}Tokens") or 0) for name in ("cachedRead", "cachedWrite", "thought")
@@ -225,12 +229,12 @@ def _refuse_what_would_run(cwd: Path, environment: Mapping[str, str]) -> None:
 
 def _rules_in(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """Yield each rule's tool, pattern and action, in order."""
-    for part in (settings, files.table(settings, "agent", "build")):
-        for tool, is_on in files.table(part, "tools").items():
+    for part in (settings, table(settings, "agent", "build")):
+        for tool, is_on in table(part, "tools").items():
             if is_on is False:
                 yield "edit" if tool in ("write", "patch") else _literal(tool), "*", "deny"
         permission = part.get("permission")
-        by_tool = {"*": permission} if isinstance(permission, str) else files.table(permission)
+        by_tool = {"*": permission} if isinstance(permission, str) else table(permission)
         for tool, rule in by_tool.items():
             for pattern, action in (rule if isinstance(rule, dict) else {"*": rule}).items():
                 yield _literal(tool), _literal(pattern), action

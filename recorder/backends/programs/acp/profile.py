@@ -6,7 +6,7 @@ from typing import NamedTuple
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.tools import READING, ToolCall
-from flowtape._recorder.backends.programs.client import Event
+from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.journal import events as ev
 
 

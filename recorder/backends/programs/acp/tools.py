@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from flowtape._recorder.backends.programs.client import Event
+from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import ShellUse, analyse
 

@@ -14,8 +14,7 @@ from flowtape._recorder.settings import Settings
 def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
     """Return the backend for `settings.command`."""
     program, *arguments = parse_command("acp", settings, environment)
-    client = Client("acp", "", environment, program)
-    client.redact = redactor_for(environment, settings)
+    client = Client("acp", "", environment, program, redactor_for(environment, settings))
     return backend_for(
         "acp", client, Profile, settings, environment, arguments=arguments, is_known=False
     )

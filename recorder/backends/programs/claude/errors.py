@@ -7,7 +7,7 @@ import orjson
 
 from flowtape._recorder.backends.api_errors import api_error
 from flowtape._recorder.backends.contract import BackendError, ErrorKind
-from flowtape._recorder.backends.programs.client import Event
+from flowtape._recorder.backends.programs.event_stream import Event
 
 # The client's word for an error of the API's.
 KINDS: dict[str | None, ErrorKind] = {

@@ -10,13 +10,13 @@ from flowtape._recorder.backends.messages import ANSWER_TOOL, tool_subject
 from flowtape._recorder.backends.programs.claude.errors import KINDS, failure_of
 from flowtape._recorder.backends.programs.claude.tools import use_of
 from flowtape._recorder.backends.programs.claude.usage import Meter
-from flowtape._recorder.backends.programs.client import Event, EventParser
+from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import Exit
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.settings import Price
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class ParserSettings(Struct, frozen=True, kw_only=True):
     """What is the same for every try of an attempt."""
 
     redact: Redact
@@ -33,15 +33,15 @@ def stopped() -> BackendError:
 class ClaudeParser(EventParser):
     """Reads one try."""
 
-    def __init__(self, task: Task, reporter: Reporter, surroundings: Surroundings) -> None:
-        super().__init__(task, reporter, surroundings.redact)
-        self._surroundings = surroundings
-        self.meter = Meter(task, reporter, surroundings.prices)
+    def __init__(self, task: Task, reporter: Reporter, parser_settings: ParserSettings) -> None:
+        super().__init__(task, reporter, parser_settings.redact)
+        self._parser_settings = parser_settings
+        self.meter = Meter(task, reporter, parser_settings.prices)
         # Where the agent's shell stands.
         self.cwd = task.cwd
         self.told_to_stop = False
         # The commands that may have written, for all that flowtape can tell.
-        self._doubtful: set[str] = set()
+        self._may_have_written: set[str] = set()
         self._result: Event | None = None
         self._failure: BackendError | None = None
         self._error: str | None = None
@@ -109,11 +109,11 @@ class ClaudeParser(EventParser):
 
     def describe_tool(self, id: str, name: str, given: Any) -> None:
         """Report a tool call as running, or correct that report."""
-        use = use_of(name, given, self.cwd, self._surroundings.home)
+        use = use_of(name, given, self.cwd, self._parser_settings.home)
         self.cwd, writes = use.cwd or self.cwd, use.writes
         if name == "Bash" and writes:
-            self._doubtful.add(id)
-            writes = not (self._surroundings.shell_only_reads or self.task.read_only)
+            self._may_have_written.add(id)
+            writes = not (self._parser_settings.shell_only_reads or self.task.read_only)
         if not (tool := self.tools.get(id)):
             self.begin_tool(id, name, tool_subject(given), writes=writes, access=use.access)
         elif tool.state == "running" and (tool.writes, tool.access) != (writes, use.access):
@@ -137,7 +137,11 @@ class ClaudeParser(EventParser):
         if ran := (result.get("tool_calls") or {}).get("not_refused"):
             writes = bool(ran.get("may_change") or ran.get("sent"))
             for id, tool in self.tools.items():
-                if id in self._doubtful and tool.state != "denied" and tool.writes != writes:
+                if (
+                    id in self._may_have_written
+                    and tool.state != "denied"
+                    and tool.writes != writes
+                ):
                     self.amend_tool(id, writes=writes)
         self.meter.take_totals(result)
         self._result, self._failure = result, failure_of(result, self._error, self._resets_at)

@@ -12,10 +12,10 @@ import msgspec
 from flowtape._recorder.backends.contract import BackendError, Reporter, Task
 from flowtape._recorder.backends.messages import ANSWER_TOOL
 from flowtape._recorder.backends.programs.claude.clamp import objection
-from flowtape._recorder.backends.programs.claude.events import ClaudeParser, Surroundings
+from flowtape._recorder.backends.programs.claude.events import ClaudeParser, ParserSettings
 from flowtape._recorder.backends.programs.claude.prefix import SharedPrefix
 from flowtape._recorder.backends.programs.claude.sessions import SessionFile
-from flowtape._recorder.backends.programs.client import Event
+from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.values import well_formed
 
@@ -56,13 +56,13 @@ class HookedParser(ClaudeParser):
         self,
         task: Task,
         reporter: Reporter,
-        surroundings: Surroundings,
+        parser_settings: ParserSettings,
         *,
         prompt: str,
         agent: str | None,
         prefix: SharedPrefix,
     ) -> None:
-        super().__init__(task, reporter, surroundings)
+        super().__init__(task, reporter, parser_settings)
         self._prompt, self._agent, self._prefix = prompt, agent, prefix
         self._file: SessionFile | None = None
         self._has_unseen_requests = False

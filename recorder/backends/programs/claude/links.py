@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from flowtape._recorder.backends.programs.config_files import (
+    leads_out,
+)
 from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.git import GitError, git
 
 _NAMES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
-
-
-def leads_out(path: Path, top: Path) -> bool:
-    return not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(top))
 
 
 def instructions_from_outside(top: Path, folders: list[Path]) -> list[Path]:

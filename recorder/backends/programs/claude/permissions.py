@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import orjson
-from msgspec.structs import replace
 
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.messages import READ_ONLY_TOOLS
@@ -41,12 +40,6 @@ _SEARCHES = ("Grep", "Glob")
 # These run commands too, which a clamp on Bash would not see.
 _OTHER_SHELLS = ("Monitor", "PowerShell", "REPL")
 _RULE = re.compile(r"[A-Za-z][\w.*-]*(\(.*\))?", re.DOTALL)
-
-
-def only_reading(settings: Settings) -> Settings:
-    """Return the settings of a `readOnly` call. It keeps only the rules that cannot write."""
-    rules = (rule for rule in settings.allow_tools if rule.partition("(")[0] in READ_ONLY_TOOLS)
-    return replace(settings, permission_mode=None, allow_tools=tuple(rules))
 
 
 class Permissions:

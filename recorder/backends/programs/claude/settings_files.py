@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,14 @@ import orjson
 from msgspec import Struct
 
 from flowtape._recorder.backends.contract import BackendError
+from flowtape._recorder.backends.programs.config_files import (
+    read_text,
+)
+from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_folders
-from flowtape._recorder.reading import IS_UTF16, is_utf16
 from flowtape._recorder.workspace.worktrees import main_checkout
 
-_LARGEST_FILE = 4 << 20
+LARGEST_FILE = 4 << 20
 _ROOTED_PATH = re.compile(r"^(Read|Edit|Write)\((?=/[^/])")
 
 
@@ -55,24 +57,15 @@ def user_settings(environment: Mapping[str, str]) -> SettingsFile:
     return _read(home / "settings.json", home)
 
 
-def read_text(path: Path) -> str | None:
-    """Return a file's text, or None if it is no regular file. A stranger may have made it."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as raw, TextIOWrapper(raw, "utf-8-sig", "replace") as file:
-        if is_utf16(raw.peek()):
-            raise OSError(IS_UTF16)
-        text = file.read(_LARGEST_FILE + 1)
-    if len(text) > _LARGEST_FILE:
-        raise OSError(f"it is larger than {_LARGEST_FILE >> 20} MB")
-    return text
-
-
 def _read(path: Path, root: Path) -> SettingsFile:
     try:
-        found = SettingsFile(path, root, orjson.loads((read_text(path) or "").strip() or "{}"))
+        found = SettingsFile(
+            path, root, orjson.loads(read_text(path, LARGEST_FILE).strip() or "{}")
+        )
         list(found.restrictions())
-    except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
+    except InputError as error:
+        raise BackendError("setup", str(error)) from None
+    except (ValueError, AttributeError, TypeError, RecursionError) as error:
         raise BackendError(
             "setup", f"The deny rules in {path} cannot be read ({error}). Correct that file."
         ) from None

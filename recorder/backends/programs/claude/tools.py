@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder.backends.messages import READ_ONLY_TOOLS
+from flowtape._recorder.backends.messages import EDIT_TOOLS, READ_ONLY_TOOLS
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import ShellUse, analyse
 
-_EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _WITHOUT_FILES = ("ToolSearch", "TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
 _WILDCARD = re.compile(r"[*?\[{]")
 
@@ -30,7 +29,7 @@ def _access(name: str, fields: dict[str, Any], cwd: str, home: Path) -> Access:
     file = fields.get("file_path") or fields.get("notebook_path")
     if name == "Read" and file:
         return Access(read=(absolute(file),))
-    if name in _EDITORS and file:
+    if name in EDIT_TOOLS and file:
         return Access(read=(absolute(file),), edited=(absolute(file),))
     if name == "Grep":
         return Access(searched=(absolute(fields.get("path")),))

@@ -6,6 +6,7 @@ CLAUDE.md and its relatives from the project itself.
 """
 
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,14 +17,19 @@ from typing import Any
 import orjson
 
 from flowtape._recorder.backends.contract import BackendError
-from flowtape._recorder.backends.programs.claude.links import leads_out, patterns_for
+from flowtape._recorder.backends.programs.claude.links import patterns_for
 from flowtape._recorder.backends.programs.claude.settings_files import (
+    LARGEST_FILE,
     SettingsFile,
     config_folders,
     project_settings,
-    read_text,
     user_settings,
 )
+from flowtape._recorder.backends.programs.config_files import (
+    leads_out,
+    read_text,
+)
+from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_of
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace import front_matter
@@ -52,7 +58,7 @@ _SKILL_FIELDS = (
     *("disable-model-invocation", "user-invocable"),
 )
 # Leaving these out changes nothing, so it is not worth a note.
-_UNREMARKED = (
+_NOT_REPORTED = (
     *("$schema", "permissions.deny", "permissions.ask", "color", "argument-hint"),
     *("license", "metadata", "version", "author", "compatibility"),
 )
@@ -182,17 +188,18 @@ class UntrustedProject:
             self._leave_out(path, _LINK)
             return {}, ""
         try:
-            fields, body = front_matter.split(read_text(path) or "")
-        except OSError:
+            text = read_text(path, LARGEST_FILE)
+        except InputError:
             self._leave_out(path, "unreadable")
             return {}, ""
+        fields, body = front_matter.split(re.sub(r"\r\n?", "\n", text))
         for name in fields:
             if name not in kept:
                 self._leave_out(path, name)
         return {name: value for name, value in fields.items() if name in kept}, body
 
     def _leave_out(self, path: Path, name: str) -> None:
-        if name not in _UNREMARKED:
+        if name not in _NOT_REPORTED:
             # A worktree and its checkout give the same words, so the note is made only once.
             tops = (self._top, main_checkout(self._top))
             shown = next((path.relative_to(top) for top in tops if path.is_relative_to(top)), path)

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +14,27 @@ import msgspec
 from msgspec.structs import replace
 
 from flowtape._recorder.backends.contract import (
-    ALIASES,
     NEAREST_EFFORT,
     OPENAI_EFFORTS,
     Backend,
     BackendError,
     Reporter,
     Task,
+    refuse_alias,
 )
-from flowtape._recorder.backends.programs.client import Client, checked_effort, decode_event
+from flowtape._recorder.backends.programs.client import Client, checked_effort
 from flowtape._recorder.backends.programs.codex import options, sessions
 from flowtape._recorder.backends.programs.codex.events import CodexParser
 from flowtape._recorder.backends.programs.codex.project import Project, read_project
-from flowtape._recorder.backends.programs.process import default_concurrency
-from flowtape._recorder.backends.programs.schemas import (
-    repair_prompt,
-    strict,
-    with_schema,
-    without_stand_ins,
-)
+from flowtape._recorder.backends.programs.event_stream import decode_event
+from flowtape._recorder.backends.programs.process import default_concurrency, run_folder
+from flowtape._recorder.backends.programs.prompts import prompt_for, with_schema
+from flowtape._recorder.backends.programs.schemas import strict, without_filler_nulls
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.permissions import mode_of
 from flowtape._recorder.settings import Settings
 
 _OLDEST = "0.160.0"
-_GO_ON = (
-    "You were cut off. Go on with the task, and repeat no step that is done. If you cannot tell "
-    "whether your last step took effect, check first. End with your whole answer."
-)
 # While a command runs, the sandbox keeps an empty folder in place of each of these that is missing.
 _PLACEHOLDERS = (".git", ".codex", ".agents", ".aws")
 _REFUSES_SCHEMA = re.compile(r"schema|response.format|text\.format|structured output", re.I)
@@ -58,19 +52,9 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
         worktrees=True,
         read_only=True,
         remove_session=codex.remove_session,
-        resolve_model=_resolve_model,
+        resolve_model=partial(refuse_alias, "codex"),
         close=codex.close,
     )
-
-
-def _resolve_model(model: str | None) -> str | None:
-    if model in ALIASES:
-        raise BackendError(
-            "setup",
-            f"Codex has no model called {model!r}. Name one in flowtape.toml:\n"
-            f'[aliases.codex]\n{model} = "MODEL"',
-        )
-    return model
 
 
 class _Codex:
@@ -83,7 +67,7 @@ class _Codex:
             )
         self._client = Client("codex", "@openai/codex", environment)
         self._environment, self._trusted = environment, settings.trust_project
-        self._folder = Path(environment.get("PWD") or Path.cwd())
+        self._folder = run_folder(environment)
         self._project(self._folder)
         # What the API has refused, so that later calls do not ask for it again.
         self._efforts: dict[tuple[str | None, str | None], str | None] = {}
@@ -138,16 +122,18 @@ class _Codex:
             try:
                 text = await self._run(parser, project, schema)
             except BackendError as error:
-                if parser.answered or not self._gives_way(parser, error, bool(schema)):
+                if parser.answered or not self._drop_refused_option(parser, error, bool(schema)):
                     raise
                 if parser.session and (task.session is None or task.session.branch):
                     self.remove_session(parser.session)
                 continue
             if schema and task.schema and (value := decode_event(text)) is not None:
-                return without_stand_ins(value, task.schema)
+                return without_filler_nulls(value, task.schema)
             return text
 
-    def _gives_way(self, parser: CodexParser, error: BackendError, sent_schema: bool) -> bool:
+    def _drop_refused_option(
+        self, parser: CodexParser, error: BackendError, sent_schema: bool
+    ) -> bool:
         """If the error refuses the schema or the effort, choose another way and return True."""
         task, note = parser.task, parser.reporter.note
         if error.status not in (400, 422):
@@ -166,7 +152,7 @@ class _Codex:
 
     async def _run(self, parser: CodexParser, project: Project, schema: Any) -> str:
         task = parser.task
-        prompt = _prompt(task) if schema else with_schema(_prompt(task), task.schema)
+        prompt = prompt_for(task) if schema else with_schema(prompt_for(task), task.schema)
         # Codex refuses an empty prompt, which the dialect allows.
         stdin = (prompt if prompt.strip() else "(no content)").encode(errors="replace")
         with tempfile.TemporaryDirectory(prefix="flowtape-") as folder:
@@ -184,9 +170,3 @@ class _Codex:
                 failed = any(tool.state == "failed" for tool in parser.tools.values())
                 self._cut_off_a_tool |= failed and project.sandbox == "workspace-write"
         return text
-
-
-def _prompt(task: Task) -> str:
-    if task.session:
-        return task.rejections[-1].feedback if task.rejections else _GO_ON
-    return repair_prompt(task) if task.rejections else task.prompt

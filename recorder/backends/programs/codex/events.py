@@ -14,12 +14,12 @@ import msgspec
 
 from flowtape._recorder import clock
 from flowtape._recorder.backends.contract import BackendError, ErrorKind, Reporter, Task
-from flowtape._recorder.backends.programs.client import Event, EventParser
 from flowtape._recorder.backends.programs.codex.errors import failure
 from flowtape._recorder.backends.programs.codex.gate import Gate
 from flowtape._recorder.backends.programs.codex.project import Project
 from flowtape._recorder.backends.programs.codex.sessions import SessionLog
 from flowtape._recorder.backends.programs.codex.tools import Tools
+from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import Exit
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.redaction import Redact
@@ -33,7 +33,7 @@ _COUNTS = {
     "reasoning_output_tokens": "reasoning_tokens",
 }
 _CANNOT_CONTINUE = re.compile(r"^Error: thread/(resume|fork)", re.MULTILINE)
-_TURNED_AWAY = ("rate_limit", "quota", "auth", "setup", "invalid_request", "server")
+_NOT_BILLED = ("rate_limit", "quota", "auth", "setup", "invalid_request", "server")
 # How long a stop waits for a command that the agent left running. A server would never end.
 _COMMAND_SECONDS = 300
 
@@ -55,9 +55,9 @@ class CodexParser(EventParser):
         self._asked_at = clock.now()
         self._searches = 0
         # Whether the model has said something for which no usage has been logged yet.
-        self._owes_usage = False
+        self._usage_is_pending = False
         # Whether that was a tool call.
-        self._wants_more = False
+        self._called_a_tool = False
         # Whether the last tool of a request has just ended, so that another request is next.
         self._is_between_requests = False
         self._stop_by: float | None = None
@@ -144,10 +144,10 @@ class CodexParser(EventParser):
             case "token_usage_record":
                 self._take_usage(payload, at)
             case "token_count":
-                if self._owes_usage and payload.get("info") is None:
+                if self._usage_is_pending and payload.get("info") is None:
                     # The server reports none, which a cap has to know.
-                    self._owes_usage, self._is_between_requests = False, self._wants_more
-                    stop = "tool_use" if self._wants_more else "end_turn"
+                    self._usage_is_pending, self._is_between_requests = False, self._called_a_tool
+                    stop = "tool_use" if self._called_a_tool else "end_turn"
                     self._report(ev.Usage(complete=False), at=at, stop=stop)
                 limits = payload.get("rate_limits") or {}
                 windows = filter(None, (limits.get("primary"), limits.get("secondary")))
@@ -165,13 +165,13 @@ class CodexParser(EventParser):
                 self._asked_at, self._is_between_requests = at, not self._tools.are_awaited
 
     def _take_response(self, *, is_call: bool) -> None:
-        self.answered = self._owes_usage = True
-        self._wants_more, self._is_between_requests = is_call, False
+        self.answered = self._usage_is_pending = True
+        self._called_a_tool, self._is_between_requests = is_call, False
 
     def _take_usage(self, payload: Event, at: int) -> None:
         counts = _counts(payload["usage"])
         self._reported = _counts(payload.get("thread_token_usage")) or self._reported + counts
-        self._owes_usage = self._is_between_requests = False
+        self._usage_is_pending = self._is_between_requests = False
         counts["web_searches"], self._searches = self._searches, 0
         self._report(_usage(counts), id=payload.get("response_id"), at=at)
 
@@ -187,7 +187,7 @@ class CodexParser(EventParser):
             if self.session and (self._error or was_asking):
                 kind = self._failure().kind if self._error else None
                 # A request that was turned away is free. One that broke off is not, nor counted.
-                known = kind in _TURNED_AWAY and self._log.path is not None
+                known = kind in _NOT_BILLED and self._log.path is not None
                 self._report(ev.Usage(cost_usd=0.0 if known else None, complete=known), error=kind)
         elif self.task.session and not self._reported:
             # The total of a continued thread includes the tries before it.

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from flowtape._recorder.backends.contract import BackendError, Task
-from flowtape._recorder.backends.programs.codex.project import Project, may_allow, may_forbid, table
+from flowtape._recorder.backends.messages import EDIT_TOOLS
+from flowtape._recorder.backends.programs.codex.project import Project, may_allow, may_forbid
 from flowtape._recorder.backends.programs.codex.sessions import SOURCE
+from flowtape._recorder.backends.programs.config_files import (
+    inline_toml,
+    table,
+)
 from flowtape._recorder.permissions import Mode
 from flowtape._recorder.plugins import OWN_NAME
 
@@ -49,7 +52,6 @@ _WITHHOLDING: dict[str, Mapping[str, Any]] = {
     "WebFetch": _NO_WEB,
     **{name: {} for name in ("Agent", "Task", "Workflow")},
 }
-_EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _SKILL_MENTION = re.compile(r"\$([\w:-]+)", re.ASCII)
 
 # Codex's own instructions are over 18,000 characters, mostly on how to talk with a person.
@@ -126,7 +128,7 @@ def _sandbox_flags(task: Task, project: Project) -> list[str]:
 
 
 def _config_flags(config: Mapping[str, Any]) -> list[str]:
-    return [part for key, value in config.items() for part in ("-c", f"{key}={_toml(value)}")]
+    return [part for key, value in config.items() for part in ("-c", f"{key}={inline_toml(value)}")]
 
 
 def _servers_off(project: Project) -> dict[str, Any]:
@@ -147,20 +149,10 @@ def _withholding(task: Task, sandbox: str) -> dict[str, Any]:
     for tool in task.disallowed_tools:
         if tool in _WITHHOLDING:
             config |= _WITHHOLDING[tool]
-        elif not (sandbox == "read-only" and (tool in _EDITORS or tool.startswith("mcp__"))):
+        elif not (sandbox == "read-only" and (tool in EDIT_TOOLS or tool.startswith("mcp__"))):
             raise BackendError(
                 "setup",
                 f"Codex cannot withhold {tool!r} in its {sandbox} sandbox. "
                 "Drop it from disallowedTools, or use --backend claude.",
             )
     return config
-
-
-def _toml(value: Any) -> str:
-    """Return a value as inline TOML, whose strings, numbers and booleans are JSON's."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_toml, value)) + "]"
-    # JSON leaves this one control character as it is.
-    return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")

@@ -17,15 +17,18 @@ from msgspec import Struct
 
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.codex.sessions import codex_home
+from flowtape._recorder.backends.programs.config_files import (
+    leads_out,
+    read_text,
+    table,
+)
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import how_to_trust, project_folders, repository_of
-from flowtape._recorder.reading import IS_UTF16, is_utf16
 
 Config = dict[str, Any]
 # A file of rules -> what they decide.
 Rules = dict[Path, set[str]]
 
-_MAX_FILE = 1 << 20
 # Codex's default for all of a project's AGENTS.md files together.
 _MAX_AGENTS_FILES = 32 << 10
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
@@ -86,7 +89,7 @@ def read_project(
     )
     _take_base_instructions(project, users, home)
     places = (*folders, run_folder, repository_of(run_folder, environment))
-    records = (table(table(users, "projects"), str(each)) for each in places)
+    records = (table(users, "projects", str(each)) for each in places)
     if any(record.get("trust_level") == "untrusted" for record in records):
         # The user has told Codex so, and that is not flowtape's to loosen.
         levels = dict.fromkeys(folders, "untrusted")
@@ -97,9 +100,9 @@ def read_project(
         is_own = is_repository and not folders[0].stat().st_mode & stat.S_ISVTX
         own = folders if is_own else project_folders(cwd, environment)
         levels = {each: "trusted" if each in own else "untrusted" for each in folders}
-        _admit(project, [layer for layer in layers if layer.parent in own])
+        _load_trusted(project, [layer for layer in layers if layer.parent in own])
     else:
-        level = _confine(project, layers, folders, how_to_trust(run_folder, environment))
+        level = _load_untrusted(project, layers, folders, how_to_trust(run_folder, environment))
         levels = dict.fromkeys(folders, level) if level else {}
     if levels:
         # Codex looks for the nearest record, and a folder below the root may have its own.
@@ -107,14 +110,16 @@ def read_project(
     return project
 
 
-def _admit(project: Project, layers: list[Path]) -> None:
+def _load_trusted(project: Project, layers: list[Path]) -> None:
     for layer in layers:
         project.configs.append(config := _config(layer / "config.toml"))
         _take_base_instructions(project, config, layer)
         project.rules |= _rules(layer)
 
 
-def _confine(project: Project, layers: list[Path], folders: list[Path], advice: str) -> str | None:
+def _load_untrusted(
+    project: Project, layers: list[Path], folders: list[Path], advice: str
+) -> str | None:
     """Take what an untrusted project may give. Return the level of trust to tell Codex, if any."""
     granted, root = project.sandbox, folders[0]
     configs = {layer: _config(layer / "config.toml", or_empty=True) for layer in layers}
@@ -126,10 +131,12 @@ def _confine(project: Project, layers: list[Path], folders: list[Path], advice: 
         return None
     for layer, config in configs.items():
         given = _settings(config)
-        names = [key for key, value in given if not _take(project, key, value, layer, root)]
+        names = [
+            key for key, value in given if not _apply_if_harmless(project, key, value, layer, root)
+        ]
         if names := list(dict.fromkeys(name.partition(".")[0] for name in names)):
             aside.append(f"{', '.join(map(repr, names[:20]))} in {layer / 'config.toml'}")
-        elif not config and _text(layer / "config.toml").strip():
+        elif not config and read_text(layer / "config.toml").strip():
             aside.append(str(layer / "config.toml"))
     if denying and not aside and not any(configs.values()):
         # Rules cannot be handed over, but these folders hold nothing else.
@@ -142,7 +149,9 @@ def _confine(project: Project, layers: list[Path], folders: list[Path], advice: 
             f"it. Leave out --permission-mode to run read-only. {advice}"
         )
     # Codex reads no AGENTS.md in a project that it is told not to trust.
-    text = "\n\n".join(_inside(file, root) for file in _agents_files(folders, project.users_config))
+    text = "\n\n".join(
+        _read_if_in_project(file, root) for file in _agents_files(folders, project.users_config)
+    )
     if text.strip():
         project.instructions.append(f"The project's AGENTS.md:\n\n{text[:_MAX_AGENTS_FILES]}")
     if aside := list(dict.fromkeys(aside + denying)):
@@ -152,12 +161,12 @@ def _confine(project: Project, layers: list[Path], folders: list[Path], advice: 
     return "untrusted"
 
 
-def _take(project: Project, key: str, value: Any, layer: Path, root: Path) -> bool:
+def _apply_if_harmless(project: Project, key: str, value: Any, layer: Path, root: Path) -> bool:
     """Apply an untrusted setting if it is an instruction or a restriction, and say whether."""
     if key in _TEXTS and isinstance(value, str):
         if key == "model_instructions_file":
             file = layer / value.replace("\0", "")
-            if not (value := _inside(file, root)):
+            if not (value := _read_if_in_project(file, root)):
                 return False
             project.instruction_files.append(file)
         project.instruction_files.append(layer / "config.toml")
@@ -174,7 +183,7 @@ def _take(project: Project, key: str, value: Any, layer: Path, root: Path) -> bo
 def _take_base_instructions(project: Project, config: Config, folder: Path) -> None:
     if isinstance(name := config.get("model_instructions_file"), str):
         file = folder / Path(name).expanduser()
-        if not (text := _text(file)):
+        if not (text := read_text(file)):
             raise InputError(f"{folder / 'config.toml'} names {file}, which cannot be read.")
         project.base_instructions = text
         project.instruction_files.append(file)
@@ -200,7 +209,7 @@ def _folders(cwd: Path, users: Config) -> tuple[list[Path], Any]:
 
 def _hook_files(layers: list[Path], root: Path) -> Iterator[Path]:
     # In a linked worktree, Codex runs the hooks of the main checkout.
-    link = _text(root / ".git").removeprefix("gitdir:").strip()
+    link = read_text(root / ".git").removeprefix("gitdir:").strip()
     main, is_linked, _ = link.replace("\0", "").rpartition("/.git/worktrees/")
     twins = [root / main / layer.relative_to(root) for layer in layers] if is_linked else []
     for layer in (*layers, *twins):
@@ -232,7 +241,7 @@ def _decisions(file: Path) -> set[str]:
     """Return what a file's rules decide. Starlark that is more than plain rules gives "unknown"."""
     found = set()
     try:
-        for statement in ast.parse(_text(file)).body:
+        for statement in ast.parse(read_text(file)).body:
             match statement:
                 case ast.Expr(ast.Call(ast.Name("prefix_rule"), [], keywords)):
                     given = {each.arg: ast.literal_eval(each.value) for each in keywords}
@@ -253,37 +262,15 @@ def _settings(config: Config) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def table(config: Config, key: str) -> Config:
-    """Return a table of a configuration. Codex itself complains if it is something else."""
-    return value if isinstance(value := config.get(key), dict) else {}
-
-
 def _config(path: Path, *, or_empty: bool = False) -> Config:
     try:
-        return tomllib.loads(_text(path))
+        return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         if or_empty:
             return {}
         raise InputError(f"{path} cannot be read ({error}). Correct it.") from None
 
 
-def _inside(file: Path, root: Path) -> str:
+def _read_if_in_project(file: Path, root: Path) -> str:
     """Return a project's file, unless it leads to one of the user's."""
-    is_own = file.is_file() and file.resolve().is_relative_to(root)
-    return _text(file) if is_own else ""
-
-
-def _text(path: Path) -> str:
-    """Return a file's text, or nothing if there is no such file. A device is never opened."""
-    try:
-        if not path.is_file():
-            return ""
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Correct it.") from None
-    if len(data) > _MAX_FILE:
-        raise InputError(f"{path} is larger than {_MAX_FILE >> 20} MB. Shorten it.")
-    if is_utf16(data):
-        raise InputError(f"{path} cannot be read. {IS_UTF16}.")
-    return data.decode("utf-8-sig", errors="replace")
+    return "" if leads_out(file, root) else read_text(file)

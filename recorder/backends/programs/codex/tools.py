@@ -12,7 +12,7 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
-from flowtape._recorder.backends.programs.client import Event, EventParser, decode_event
+from flowtape._recorder.backends.programs.event_stream import Event, EventParser, decode_event
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import analyse
 
@@ -41,8 +41,8 @@ class Tools:
     def __init__(self, parser: EventParser, sandbox: str) -> None:
         self._parser, self._sandbox = parser, sandbox
         # A command's words, or a patch's files -> the ids of its events, and what the log adds.
-        self._unplaced: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
-        self._places: defaultdict[tuple[str, ...], list[Event]] = defaultdict(list)
+        self._awaiting_log: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._logged: defaultdict[tuple[str, ...], list[Event]] = defaultdict(list)
         # The model's calls since its last request, the outputs so far, and their effects' ids.
         self._calls: dict[str, Event] = {}
         self._outputs: dict[str, list[str]] = {}
@@ -78,18 +78,18 @@ class Tools:
             name = f"mcp__{item['server']}__{item.get('tool')}" if "server" in item else kind
             begin(id, name, None, writes=True, access=Access(everything=True, network=True))
         if key:
-            self._unplaced[key].append(id)
-            self._place(key)
+            self._awaiting_log[key].append(id)
+            self._join_with_log(key)
 
     def take_effect(self, item: Event) -> None:
         """Follow the log's record of something that a tool did."""
         match item["type"]:
             case "CommandExecution":
-                self._places[key := tuple(item["command"])].append(item)
-                self._place(key)
+                self._logged[key := tuple(item["command"])].append(item)
+                self._join_with_log(key)
             case "FileChange":
-                self._places[key := tuple(sorted(item["changes"]))].append(item)
-                self._place(key)
+                self._logged[key := tuple(sorted(item["changes"]))].append(item)
+                self._join_with_log(key)
             case "ImageView":
                 path = _path(item["path"])
                 access = Access(read=(path,)) if path else _EVERYTHING
@@ -102,10 +102,10 @@ class Tools:
         if self._calls:
             self._effects.append(item["id"])
 
-    def _place(self, key: tuple[str, ...]) -> None:
-        if not (self._unplaced[key] and self._places[key]):
+    def _join_with_log(self, key: tuple[str, ...]) -> None:
+        if not (self._awaiting_log[key] and self._logged[key]):
             return
-        id, item = self._unplaced[key].pop(0), self._places[key].pop(0)
+        id, item = self._awaiting_log[key].pop(0), self._logged[key].pop(0)
         if self._parser.tools[id].state == "denied":
             return
         if item["type"] == "FileChange":

@@ -204,13 +204,13 @@ class _Constants(Literals):
 
     def __init__(self, scopes: Scopes) -> None:
         super().__init__(scopes.syntax)
-        self._names, self._parts_left = scopes, _MOST_PARTS
+        self._scopes, self._parts_left = scopes, _MOST_PARTS
 
     def value(self, node: Node, depth: int = 0) -> Any:
         self._parts_left -= 1
         if self._parts_left > 0:
             with suppress(NotLiteral):
-                return super().value(self._names.resolve(node), depth)
+                return super().value(self._scopes.resolve(node), depth)
         return UNKNOWN
 
     def entries(self, member: Node, depth: int) -> list[tuple[str, Any]]:

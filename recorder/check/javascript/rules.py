@@ -9,7 +9,7 @@ from typing import Any
 from tree_sitter import Node
 
 from flowtape._recorder.check.diagnostics import MOST_DIAGNOSTICS, Diagnostic, Severity, diagnostic
-from flowtape._recorder.check.javascript_scopes import FUNCTIONS, REFERENCES, UNKNOWN, Scopes
+from flowtape._recorder.check.javascript.scopes import FUNCTIONS, REFERENCES, UNKNOWN, Scopes
 from flowtape._recorder.journal.keys import OPTIONS
 from flowtape._recorder.script.javascript.literals import Literals, NotLiteral
 from flowtape._recorder.script.javascript.meta import banned

@@ -1,0 +1,42 @@
+"""Reading the clients' configuration, which may be a stranger's, and writing it as TOML."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from flowtape._recorder.errors import InputError
+from flowtape._recorder.reading import IS_UTF16, is_utf16, read_file
+
+
+def read_text(path: Path, most: int = 1 << 20) -> str:
+    """Return "" for what is not a file. A device is never opened."""
+    try:
+        content = read_file(path, most) if path.is_file() else b""
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Correct it.") from None
+    if is_utf16(content):
+        raise InputError(f"{path} cannot be read. {IS_UTF16}.")
+    return content.decode(errors="replace")
+
+
+def leads_out(path: Path, top: Path) -> bool:
+    return not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(top))
+
+
+def table(settings: Any, *keys: str) -> dict[str, Any]:
+    """Return the object at these keys, or an empty one."""
+    for key in keys:
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings if isinstance(settings, dict) else {}
+
+
+def inline_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{inline_toml(k)}={inline_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(inline_toml, value)) + "]"
+    # JSON's strings, numbers and booleans are TOML's, but for DEL and lone surrogates.
+    text = json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
+    return re.sub("[\ud800-\udfff]", "?", text)

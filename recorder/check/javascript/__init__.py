@@ -1,0 +1,1 @@
+"""The `rules` for JavaScript, and the `scopes` that tell them what a name stands for."""
