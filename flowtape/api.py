@@ -135,7 +135,9 @@ async def run_async(script: Reference, args: Any = UNSET, **options: Unpack[Opti
     with nullcontext() if detach else head_start(script):
         from flowtape.operations.start import run
 
-        chosen = _run_options(warnings.append, args=args, gated=bool(expectations), **options)
+        chosen = _run_options(
+            warnings.append, args=args, has_expectations=bool(expectations), **options
+        )
         recording = await _attempt(partial(run, Context.current(), _plain(script)), chosen, detach)
     return result_of(recording, warnings, expectations)
 
@@ -147,7 +149,9 @@ async def resume_async(run: Reference, **options: Unpack[ResumeArguments]) -> Ru
     warnings: list[str] = []
     expectations = parse(options.pop("expect", ()))
     detach = options.pop("detach", False)
-    how, chosen = _resume_options(warnings.append, False, gated=bool(expectations), **options)
+    how, chosen = _resume_options(
+        warnings.append, False, has_expectations=bool(expectations), **options
+    )
     start = partial(resume, Context.current(), _plain(run), how)
     return result_of(await _attempt(start, chosen, detach), warnings, expectations)
 
@@ -557,7 +561,7 @@ def _run_options(
     *,
     args: Any = UNSET,
     tags: Tags | None = None,
-    gated: bool = False,
+    has_expectations: bool = False,
     otlp: str | None = None,
     otlp_file: Reference | None = None,
     **settings: Any,
@@ -575,7 +579,7 @@ def _run_options(
         settings=settings,
         args=_as_data(args),
         tags=parse_tags(tags),
-        gated=gated,
+        has_expectations=has_expectations,
         connect=connect,
         otlp=otlp,
         otlp_file=os.fspath(otlp_file) if otlp_file else None,

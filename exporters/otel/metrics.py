@@ -13,7 +13,7 @@ from msgspec import Struct
 from flowtape._exporters.otel import semconv
 from flowtape._exporters.otel.attribution import attribution
 from flowtape._exporters.otel.config import SignalOptions
-from flowtape._exporters.otel.final import agent_name, ending_of, error_of, outcome_of, times_of
+from flowtape._exporters.otel.finished import agent_name, ending_of, error_of, outcome_of, times_of
 from flowtape._exporters.otel.semconv import Instrument
 from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev

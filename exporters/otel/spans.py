@@ -15,7 +15,7 @@ from flowtape._exporters.otel import semconv
 from flowtape._exporters.otel.attribution import attribution
 from flowtape._exporters.otel.config import SignalOptions
 from flowtape._exporters.otel.content import Attributes, Content
-from flowtape._exporters.otel.final import (
+from flowtape._exporters.otel.finished import (
     agent_name,
     ending_of,
     error_of,

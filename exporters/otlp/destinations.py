@@ -20,7 +20,7 @@ from flowtape._recorder.journal.recording import Recording
 BATCH_TEXT = 800_000
 
 
-class Outcome(Struct, kw_only=True):
+class SendResult(Struct, kw_only=True):
     """How one run fared at one destination. Counts are of spans, or of metrics' data points."""
 
     run_id: str
@@ -48,9 +48,9 @@ class Destination(ABC):
         # The last failure of a kind that any other run would meet too.
         self.down: Undelivered | None = None
 
-    def send(self, recording: Recording, *, force: bool = False, since: int = 0) -> Outcome:
+    def send(self, recording: Recording, *, force: bool = False, since: int = 0) -> SendResult:
         """`since` is how many events the journal had at a `send` that left nothing missing."""
-        outcome = Outcome(run_id=recording.run.id, signal=self.signal, destination=self.address)
+        outcome = SendResult(run_id=recording.run.id, signal=self.signal, destination=self.address)
         self.down = None
         try:
             self._send(recording, outcome, force, since)
@@ -59,7 +59,7 @@ class Destination(ABC):
         return outcome
 
     @abstractmethod
-    def _send(self, recording: Recording, outcome: Outcome, force: bool, since: int) -> None: ...
+    def _send(self, recording: Recording, outcome: SendResult, force: bool, since: int) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...

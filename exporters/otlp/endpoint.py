@@ -7,9 +7,9 @@ from flowtape._exporters.otel import metrics
 from flowtape._exporters.otel.config import ExportConfig, OtlpEndpoint
 from flowtape._exporters.otel.spans import Span, finished_spans
 from flowtape._exporters.otlp import encode_protobuf
-from flowtape._exporters.otlp.destinations import Destination, Outcome
+from flowtape._exporters.otlp.destinations import Destination, SendResult
 from flowtape._exporters.otlp.errors import Undelivered
-from flowtape._exporters.otlp.ledger import Reported, SpanLedger, held, ledger_path
+from flowtape._exporters.otlp.ledger import MetricLedger, SpanLedger, ledger_path, locked_for_append
 from flowtape._exporters.otlp.retry import RetryingSender
 from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal.recording import Recording
@@ -27,7 +27,9 @@ class _Remote(Destination):
     def close(self) -> None:
         self._sender.close()
 
-    def _count(self, answer: encode_protobuf.ExportResponse, items: int, outcome: Outcome) -> bool:
+    def _count(
+        self, answer: encode_protobuf.ExportResponse, items: int, outcome: SendResult
+    ) -> bool:
         """Return whether the request is done with.
 
         After a partial rejection it is: the server does not say which items it kept, and sending
@@ -44,12 +46,12 @@ class _Remote(Destination):
 class TracesEndpoint(_Remote):
     _ledger: SpanLedger | None = None
 
-    def _send(self, recording: Recording, outcome: Outcome, force: bool, since: int) -> None:
+    def _send(self, recording: Recording, outcome: SendResult, force: bool, since: int) -> None:
         path = ledger_path(self._home, self._endpoint, recording.run.id)
         if not self._ledger or self._ledger.path != path:
             self._ledger = SpanLedger(path)
         ledger = self._ledger
-        with held(path) as file:
+        with locked_for_append(path) as file:
             ledger.catch_up(file)
             spans = finished_spans(
                 recording, self.config.options, () if force else ledger.ids, since
@@ -77,12 +79,12 @@ class TracesEndpoint(_Remote):
 
 
 class MetricsEndpoint(_Remote):
-    def _send(self, recording: Recording, outcome: Outcome, force: bool, since: int) -> None:
+    def _send(self, recording: Recording, outcome: SendResult, force: bool, since: int) -> None:
         run, options = recording.run, self.config.options
         path = ledger_path(self._home, self._endpoint, run.id)
-        with held(path.with_suffix(".lock")):
-            reported = Reported.load(path)
-            before = Reported() if force else reported
+        with locked_for_append(path.with_suffix(".lock")):
+            reported = MetricLedger.load(path)
+            before = MetricLedger() if force else reported
             totals = metrics.totals_of(recording, options)
             if not (news := metrics.grown(totals, before.totals)):
                 return
@@ -106,7 +108,7 @@ class MetricsEndpoint(_Remote):
                 reported.at = max(reported.at, end)
                 reported.save(path)
 
-    def _deliver(self, body: bytes, outcome: Outcome) -> encode_protobuf.ExportResponse | None:
+    def _deliver(self, body: bytes, outcome: SendResult) -> encode_protobuf.ExportResponse | None:
         try:
             return self._sender.deliver(body)
         except Undelivered as error:
@@ -118,7 +120,7 @@ class MetricsEndpoint(_Remote):
 
 
 def _cumulative(
-    totals: list[metrics.Series], reported: Reported, force: bool
+    totals: list[metrics.Series], reported: MetricLedger, force: bool
 ) -> list[metrics.Series]:
     points = []
     for series in totals:

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from flowtape._exporters.otel.config import ExportConfig
 from flowtape._exporters.otel.spans import finished_spans
-from flowtape._exporters.otlp.destinations import Destination, Outcome
+from flowtape._exporters.otlp.destinations import Destination, SendResult
 from flowtape._exporters.otlp.encode_json import encode_spans
-from flowtape._exporters.otlp.ledger import held
+from flowtape._exporters.otlp.ledger import locked_for_append
 from flowtape._recorder.journal.recording import Recording
 
 
@@ -43,8 +43,8 @@ class SpanFile(Destination):
     def close(self) -> None:
         """The file is open only while it is written, so it can be rotated."""
 
-    def _send(self, recording: Recording, outcome: Outcome, force: bool, since: int) -> None:
-        with held(self._path) as file:
+    def _send(self, recording: Recording, outcome: SendResult, force: bool, since: int) -> None:
+        with locked_for_append(self._path) as file:
             # A pipe or a terminal keeps nothing to read back.
             if self._path.is_file() and not self._catch_up():
                 file.write(b"\n")

@@ -47,7 +47,7 @@ def _name(value: object) -> str:
 
 
 @contextmanager
-def held(path: Path) -> Iterator[BinaryIO]:
+def locked_for_append(path: Path) -> Iterator[BinaryIO]:
     """Open a private file for appending, and keep other exports waiting meanwhile."""
     try:
         files.make_folder(path.parent)
@@ -81,7 +81,7 @@ class SpanLedger:
         file.flush()
 
 
-class Reported(Struct):
+class MetricLedger(Struct):
     """A run's totals as an endpoint last acknowledged them."""
 
     at: int = 0
@@ -100,7 +100,7 @@ class Reported(Struct):
         self.totals[series.key] = series.values
 
     @classmethod
-    def load(cls, path: Path) -> "Reported":
+    def load(cls, path: Path) -> "MetricLedger":
         if not path.exists():
             return cls()
         try:

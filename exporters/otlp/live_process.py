@@ -15,7 +15,7 @@ from threading import Event, Lock
 
 import msgspec
 
-from flowtape._exporters.otlp.destinations import Destination, Outcome, destinations_of
+from flowtape._exporters.otlp.destinations import Destination, SendResult, destinations_of
 from flowtape._exporters.otlp.live import ExportRequest
 from flowtape._recorder.journal.reader import Reader
 
@@ -85,13 +85,13 @@ class _Exporter:
                 else:
                     pause, since = self._interval, len(recording.events)
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _conclude(self, outcome: SendResult) -> None:
         if outcome.error:
             again = f"`flowtape export {outcome.run_id}` with the same destination"
             advice = "and --force sends all again" if outcome.rejected else "sends what is missing"
             self._warn(outcome, f"{again} {advice}.")
 
-    def _warn(self, outcome: Outcome, advice: str) -> None:
+    def _warn(self, outcome: SendResult, advice: str) -> None:
         line = f"{outcome.complaint} {advice}\n"
         with self._printing, suppress(BrokenPipeError):
             os.write(sys.stdout.fileno(), line.encode(errors="replace"))

@@ -19,7 +19,7 @@ from flowtape._recorder.redaction import HIDDEN, redactor
 
 HOME, USER, EMAIL = "~", "[user]", "[email]"
 # Accounts that name nobody. As words they would spoil ordinary text, so only their homes go.
-_NOBODY = frozenset(
+_GENERIC_ACCOUNTS = frozenset(
     [
         "admin",
         "agent",
@@ -213,7 +213,9 @@ def _name_patterns(users: Iterable[str]) -> Iterator[str]:
     for name in _spellings(each for each in users if 0 < len(each) <= 2):
         # Too short to hide as a word, but here it is a login: in a shell's prompt, or in `ls -l`.
         yield rf"(?<![\w.-]){re.escape(name)}(?:(?=@\w)| +{re.escape(name)}\b)"
-    for name in _spellings(each for each in users if len(each) > 2 and each.lower() not in _NOBODY):
+    for name in _spellings(
+        each for each in users if len(each) > 2 and each.lower() not in _GENERIC_ACCOUNTS
+    ):
         # In a file's name, `ann.lee` may be `ann-lee`.
         pattern = r"(?i:" + r"[\W_]".join(map(re.escape, re.split(r"[ ._-]", name))) + ")"
         if len(name) >= _LONG_NAME:

@@ -55,7 +55,7 @@ class Foreground:
             settings=settings,
             args=UNSET if args is None else script_args.from_option(args),
             tags=tags,
-            gated=bool(expect),
+            has_expectations=bool(expect),
             otlp=otlp,
             otlp_file=otlp_file,
             warn=say,

@@ -26,7 +26,7 @@ from flowtape.operations.recorded_edits import (
     merging,
     named,
     open_with_last_edits,
-    require_trust,
+    require_trusted_edits,
 )
 
 Action = Literal["apply", "undo"]
@@ -87,7 +87,7 @@ def apply(
             # Holding it keeps a resume out, and does not make the run a running one.
             recording.held = False
         selection = Selection(recording, calls, attempt)
-        require_trust(context, recording, selection.authors, trust)
+        require_trusted_edits(context, recording, selection.authors, trust)
         root, _ = recorded_folder(context.cwd, context.environment)
         merger, _ = stack.enter_context(merging(context, recording))
         plan = _Plan(action, root, selection, merger, skip_unkept)
@@ -137,15 +137,15 @@ class _Plan:
                 if (event.action, event.calls) == (self._action, self._calls):
                     done[change.path] = change.new
         for path in self._selection.edits:
-            is_apart = self._selection.is_apart(path)
+            is_ignored_or_outside = self._selection.is_ignored_or_outside(path)
             try:
                 version, content = edits.current(self._root, path)
                 if path not in done or done[path] != version:
                     self._add(path, version, content)
             except edits.Conflict:
-                self._refuse(path, "unwritable", skip=is_apart)
+                self._refuse(path, "unwritable", skip=is_ignored_or_outside)
             except NotKept:
-                self._refuse(path, "not-kept", skip=is_apart or self._skip_unkept)
+                self._refuse(path, "not-kept", skip=is_ignored_or_outside or self._skip_unkept)
             except Overlap:
                 self._refuse(path, "changed", skip=False)
 
@@ -169,9 +169,9 @@ class _Plan:
     def outcome(self) -> Applied:
         selection = self._selection
         warnings = [*selection.warnings()]
-        if apart := [path for path in self._skipped if selection.is_apart(path)]:
+        if apart := [path for path in self._skipped if selection.is_ignored_or_outside(path)]:
             warnings.append(f"Left alone, as ignored or outside the project: {named(apart)}.")
-        if unkept := [path for path in self._skipped if not selection.is_apart(path)]:
+        if unkept := [path for path in self._skipped if not selection.is_ignored_or_outside(path)]:
             warnings.append(f"Left alone, as {selection.why_not_kept()}: {named(unkept)}.")
         files = [
             ChangedFile(each.path, status_of(change.old, change.new), each.calls)

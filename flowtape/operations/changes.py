@@ -50,7 +50,11 @@ def changes_in(
                 pairs = _together(merger, [pair for pair, _ in joined])
                 files = [(merger.file(old), merger.file(new)) for old, new in pairs]
             except NotKept:
-                why = "git ignores them" if selection.is_apart(path) else selection.why_not_kept()
+                why = (
+                    "git ignores them"
+                    if selection.is_ignored_or_outside(path)
+                    else selection.why_not_kept()
+                )
                 remarks[f"Not in the patch, as {why}"].append(path)
                 continue
             for number, pair in enumerate(files):

@@ -20,7 +20,7 @@ from flowtape.operations.recorded_edits import (
     not_recorded,
     open_with_last_edits,
     opened_contents,
-    require_trust,
+    require_trusted_edits,
 )
 
 
@@ -48,7 +48,7 @@ def checkout(
     lookup.require_unused(context, target, recording)
     with opened_contents(context, recording) as contents:
         tree = _tree_after(source, recording, contents)
-        require_trust(context, recording, [source.ref], trust)
+        require_trusted_edits(context, recording, [source.ref], trust)
         from_disk = _disk_reader(context)
         try:
             target.mkdir(parents=True, exist_ok=True)

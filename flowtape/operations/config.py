@@ -69,11 +69,15 @@ def without_project(context: Context) -> Layer:
 
 
 def choose(
-    context: Context, given: Mapping[str, Any], kept: Layer | None = None, *, gated: bool = False
+    context: Context,
+    given: Mapping[str, Any],
+    kept: Layer | None = None,
+    *,
+    has_expectations: bool = False,
 ) -> Chosen:
     """Return an attempt's settings. `kept` are a resumed run's, which only `given` overrides.
 
-    `gated` says that the result is to be checked with --expect.
+    `has_expectations` says that the result is to be checked with --expect.
     """
     flags = _entries(config_files.from_options(given))
     variables = _entries(config_files.from_variables(context.environment))
@@ -102,7 +106,7 @@ def choose(
             old, project = _without(old, lost), _without(project, refused)
             backend = _merged(user, project, variables, old, flags).get(("backend",))
             _refuse_remapping(context, lost | refused, backend)
-            if gated and project.get(("backend",)) == DRY and ("backend",) not in own:
+            if has_expectations and project.get(("backend",)) == DRY and ("backend",) not in own:
                 what = "may not choose dry, whose placeholders could pass --expect. Give --backend"
                 raise InputError(_not_trusted(context, what))
             notices += _set_aside(context, [*(lost | refused).values()])

@@ -46,7 +46,7 @@ async def detached(start: Start, options: RunOptions) -> Recording:
     """Return the run as it is once it has started."""
     if options.connect:
         raise InputError("A function as the backend lives in this process, so it cannot detach.")
-    if options.gated:
+    if options.has_expectations:
         raise InputError("A detached run has no exit code for --expect. Leave one of them out.")
     if sandbox.ends_with_command():
         raise InputError(

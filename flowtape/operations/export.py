@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flowtape._exporters.otel.config import ExportConfig, export_config, is_disabled
-from flowtape._exporters.otel.final import ending_of
-from flowtape._exporters.otlp.destinations import Destination, Outcome, destinations_of
+from flowtape._exporters.otel.finished import ending_of
+from flowtape._exporters.otlp.destinations import Destination, SendResult, destinations_of
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
@@ -25,7 +25,7 @@ class RunExport(Struct, frozen=True):
     """How one run fared at each destination."""
 
     run_id: str
-    outcomes: list[Outcome]
+    outcomes: list[SendResult]
     may_be_running: bool
     warnings: list[str]
 
@@ -39,7 +39,7 @@ class Exported(Struct, frozen=True):
     """`exports` has an entry for each run at each destination. `unreadable` are paths of runs."""
 
     ok: bool
-    exports: list[Outcome]
+    exports: list[SendResult]
     unreadable: list[str]
 
     @classmethod
@@ -131,11 +131,11 @@ def _hours_since(moment: int) -> float:
     return (now() - moment) / (3600 * SECOND)
 
 
-def _send(recording: Recording, destination: Destination, force: bool) -> Outcome:
+def _send(recording: Recording, destination: Destination, force: bool) -> SendResult:
     if not destination.down or destination.down.cause == "malformed":
         return destination.send(recording, force=force)
     # Waiting for a server that is down once for each run would take hours.
-    return Outcome(
+    return SendResult(
         run_id=recording.run.id,
         signal=destination.signal,
         destination=destination.address,

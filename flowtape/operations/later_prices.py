@@ -37,7 +37,7 @@ def open_priced(context: Context, reference: lookup.Reference) -> Recording:
     return _with_prices(recording, prices_for(context, recording.run))
 
 
-class Overviews:
+class RepricedOverviews:
     """Prices the runs of a list, and reads the settings at most once."""
 
     def __init__(self, context: Context) -> None:

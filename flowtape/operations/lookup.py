@@ -95,7 +95,7 @@ def is_stored(context: Context, recording: Recording) -> bool:
     return context.store.holds(recording.path) and recording.file == recording.path / files.JOURNAL
 
 
-def require_trust(context: Context, recording: Recording, trusted: bool) -> None:
+def require_trusted_script(context: Context, recording: Recording, trusted: bool) -> None:
     """Refuse to execute Python that came from outside the store: its host is no sandbox.
 
     A copy in the store is trusted once it has been resumed here, which took --trust.

@@ -44,7 +44,7 @@ class Selection:
         if self._unrecorded() and not run.files.trees:
             raise not_recorded(recording)
 
-    def is_apart(self, path: str) -> bool:
+    def is_ignored_or_outside(self, path: str) -> bool:
         """Whether a file is no part of the project: it is ignored, or lies outside the folder."""
         return path.startswith("/") or path in self._unlisted
 
@@ -120,7 +120,7 @@ class Selection:
         tries = (each for call in self.calls or self.attempt.calls for each in call.all_tries)
         done = (tool for each in tries for tool in each.tools.values() if tool.state == "done")
         edited = (path for tool in done if tool.access for path in tool.access.edited)
-        return set(filter(self.is_apart, edited))
+        return set(filter(self.is_ignored_or_outside, edited))
 
     def _unrecorded(self) -> list[str]:
         trees = self._run.files.trees
@@ -172,7 +172,7 @@ def not_recorded(recording: Recording) -> InputError:
     )
 
 
-def require_trust(
+def require_trusted_edits(
     context: Context, recording: Recording, authors: Iterable[CallRef], trusted: bool
 ) -> None:
     """Refuse to write what a stranger's journal says, unless the user has agreed to."""

@@ -32,13 +32,13 @@ async def replay(
 ) -> Replay:
     recording = lookup.open_run(context, reference)
     recording.run.require_original("replayed")
-    lookup.require_trust(context, recording, trust)
+    lookup.require_trusted_script(context, recording, trust)
     edited = None if script is None else lookup.find_script(context, script)
     if not recording.run.attempts:
         return await replayer.replay(recording.run, context)
     attempt = recording.run.attempt(number)
     _refuse_foreign_children(attempt, edited)
-    children = _todays_children(context, recording, attempt, edited) if edited else None
+    children = _children_on_disk(context, recording, attempt, edited) if edited else None
     report = await replayer.replay(recording.run, context, edited, number, children)
     recorded = attempt.started.script
     unchanged = edited is None or (edited.ref.source == recorded.source and not attempt.children)
@@ -48,7 +48,7 @@ async def replay(
     return report
 
 
-def _todays_children(
+def _children_on_disk(
     context: Context, recording: Recording, attempt: Attempt, edited: Script
 ) -> replayer.FindChild:
     """They are looked for here, and for a stored run then in the folder that it ran in."""

@@ -72,7 +72,7 @@ async def resume(
         else:
             recording = unstored or lookup.open_with_stored_copy(context, found)
         recording.run.require_original("resumed")
-        lookup.require_trust(context, recording, how.trust)
+        lookup.require_trusted_script(context, recording, how.trust)
         if not (how.plan or how.force):
             _refuse_if_going(context, recording, found)
         launch = _launch(context, recording, in_place, how, options)

@@ -89,9 +89,9 @@ def entries(context: Context, wanted: Filter) -> Iterator[Entry]:
             yield entry
             continue
         # Most lists need no prices, and importing the settings would slow them.
-        from flowtape.operations.later_prices import Overviews
+        from flowtape.operations.later_prices import RepricedOverviews
 
-        prices = prices or Overviews(context)
+        prices = prices or RepricedOverviews(context)
         try:
             yield prices.priced(entry)
         except JournalError as error:

@@ -43,7 +43,7 @@ def save(
     if not run.sources[chosen.started.script.source]:
         raise InputError(f"Run {run.id} was recorded without its script, so there is none to save.")
     # Once it is saved, it runs by name like the user's own.
-    lookup.require_trust(context, recording, trust)
+    lookup.require_trusted_script(context, recording, trust)
     script = recorded_script(chosen.started.script, run.sources)
     is_chosen, name = name is not None, _name(script, name)
     folder = _folder(context, user)

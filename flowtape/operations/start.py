@@ -41,7 +41,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     args: Any = UNSET
     tags: Tags | None = None
     # Whether the caller checks the result against expectations.
-    gated: bool = False
+    has_expectations: bool = False
     # Makes the backend that `settings` name, where that is the caller's own.
     connect: Connect | None = None
     # For a model's attempt. It takes the place of `settings`, and of all that a resume keeps.
@@ -106,7 +106,9 @@ def launch_of(
         refuse_python(script.ref)
         chosen = config.Chosen(delegation.settings, [*delegation.notices])
     else:
-        chosen = config.choose(context, options.settings, kept, gated=options.gated)
+        chosen = config.choose(
+            context, options.settings, kept, has_expectations=options.has_expectations
+        )
     launch = Launch(
         script=script,
         args=_for_script(options.args),

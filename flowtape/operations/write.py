@@ -127,7 +127,9 @@ class _Writing:
 
     def __init__(self, context: Context, options: start.RunOptions, brief: str) -> None:
         self._context, self._brief = context, brief
-        self._options = replace(options, settings={**options.settings, **_WRITING}, gated=False)
+        self._options = replace(
+            options, settings={**options.settings, **_WRITING}, has_expectations=False
+        )
         self.problems: list[str] = []
 
     async def attempt(self, chosen: int | None = None) -> str | None:

@@ -11,13 +11,13 @@ from flowtape._replay.compare.diff import Side, diff
 from flowtape.operations import lookup
 from flowtape.operations.later_prices import open_priced
 from flowtape.operations.usage import sum_up
-from flowtape.web.followed import FollowedStore
 from flowtape.web.listing import Data, sums
+from flowtape.web.store_cache import StoreCache
 
 SIDES = ("old", "new")
 
 
-def runs(context: Context, _: FollowedStore, query: QueryParams) -> Data:
+def runs(context: Context, _: StoreCache, query: QueryParams) -> Data:
     # Only an id is taken, since RUN can also be any path.
     folders = [context.store.folder(query.get(side, "")) for side in SIDES]
     found = diff(*(open_priced(context, folder) for folder in folders))
@@ -29,7 +29,7 @@ def runs(context: Context, _: FollowedStore, query: QueryParams) -> Data:
     }
 
 
-def calls(_: Context, store: FollowedStore, query: QueryParams) -> list[Data | None]:
+def calls(_: Context, store: StoreCache, query: QueryParams) -> list[Data | None]:
     def side(name: str) -> Data | None:
         if not (number := query.get(f"{name}_call")):
             return None

@@ -23,7 +23,7 @@ from flowtape.operations.page import number_in
 from flowtape.operations.runs import STATUSES, Damaged, Entry, Filter, filter_of
 from flowtape.operations.search import search
 from flowtape.operations.usage import items_of
-from flowtape.web.followed import FollowedStore
+from flowtape.web.store_cache import StoreCache
 
 FIRST_ROWS = 100
 # A menu cannot hold a tag that every run has another value for. The latest runs' values stay.
@@ -45,7 +45,7 @@ _SORT_KEYS: dict[str, Callable[[Overview, Tally], Any]] = {
 class _Selection:
     """The runs that fit a query's filters, by the name of their folder."""
 
-    def __init__(self, context: Context, store: FollowedStore, query: QueryParams) -> None:
+    def __init__(self, context: Context, store: StoreCache, query: QueryParams) -> None:
         self._project_at = cache(partial(project_path, environment=context.environment))
         self.since = parse_since(text) if (text := query.get("since")) else None
         name, backend, user, project = map(query.get, ("name", "backend", "user", "project"))
@@ -104,7 +104,7 @@ class _Selection:
         }
 
 
-def runs(context: Context, store: FollowedStore, query: QueryParams) -> Data:
+def runs(context: Context, store: StoreCache, query: QueryParams) -> Data:
     """Return the first rows, and the sums of all that fit."""
     chosen = _Selection(context, store, query)
     readable = {run_id: run for run_id, run in chosen.runs.items() if isinstance(run, Overview)}
@@ -141,7 +141,7 @@ def runs(context: Context, store: FollowedStore, query: QueryParams) -> Data:
     }
 
 
-def matches(context: Context, store: FollowedStore, query: QueryParams) -> Data:
+def matches(context: Context, store: StoreCache, query: QueryParams) -> Data:
     chosen, text = _Selection(context, store, query), query.get("text", "")
     unreadable: list[str] = []
     needle = Needle(text, config.redactor(context))

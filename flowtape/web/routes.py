@@ -14,13 +14,13 @@ from flowtape._recorder.errors import FlowtapeError
 from flowtape.operations import config, page
 from flowtape.web import comparison, listing
 from flowtape.web.document import list_page
-from flowtape.web.followed import FollowedStore, NoSuchRun
+from flowtape.web.store_cache import NoSuchRun, StoreCache
 
 JSON = "application/json"
 
 
 def application(context: Context) -> Starlette:
-    store = FollowedStore(context.store)
+    store = StoreCache(context.store)
     redact = config.redactor(context)
     of_all, of_one = list_page(), page.served_page("../../")
     # The browser takes longer to start than this does.

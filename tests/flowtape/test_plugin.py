@@ -88,7 +88,7 @@ def test_catching_up_leaves_older_runs_followed_runs_and_other_stores_alone(cli,
     assert not stored()
 
     os.utime(run.journal, (2e9, 2e9))
-    with state.turn(run.data, run.id, wait=True):
+    with state.lock(run.data, run.id, wait=True):
         record.catch_up(Context.current())
     assert not stored()
     record.catch_up(Context.current())

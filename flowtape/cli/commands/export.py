@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 import click
 
-from flowtape._exporters.otlp.destinations import Outcome
+from flowtape._exporters.otlp.destinations import SendResult
 from flowtape._recorder.context import Context
 from flowtape.cli.options import complete_run, json_option, otlp_options
 from flowtape.cli.text import figures
@@ -57,7 +57,7 @@ def command(
 
 def _totals(runs: list[RunExport]) -> Iterator[str]:
     """A store has thousands of runs, so say each thing once."""
-    places: dict[tuple[str, str], list[Outcome]] = {}
+    places: dict[tuple[str, str], list[SendResult]] = {}
     for outcome in (outcome for run in runs for outcome in run.outcomes):
         places.setdefault((outcome.signal, outcome.destination), []).append(outcome)
     if not runs:
@@ -83,7 +83,7 @@ def _first(lines: list[str], things: str) -> list[str]:
     return [*lines[:MOST_LINES], *[f"… and {left:,} more {things}"] * (left > 0)]
 
 
-def _complaint(outcome: Outcome) -> str:
+def _complaint(outcome: SendResult) -> str:
     again = "--force sends all again" if outcome.rejected else "Export again for the rest"
     return f"Error: {outcome.run_id}: {outcome.complaint} {again}."
 

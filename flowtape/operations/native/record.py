@@ -35,7 +35,7 @@ def follow(context: Context, launched: Launched, pid: int, at: float) -> None:
     """Wait until a launch that the client made by this time has ended, and record it."""
     data, run = state.folder_of(context), Path(launched.transcript_dir)
     state.since(data)
-    with state.turn(data, run.name, wait=True):
+    with state.lock(data, run.name, wait=True):
         note = Note(store=str(context.store.home), task=launched.task_id, pid=pid)
         note.owes_export = _has_endpoint(context)
         note.save(data, run.name)
@@ -48,7 +48,7 @@ def catch_up(context: Context) -> None:
     """Record the runs that had no follower, or whose follower did not get to its end."""
     data = state.folder_of(context)
     since = state.since(data)
-    with state.turn(data, "catch-up", wait=False) as is_alone:
+    with state.lock(data, "catch-up", wait=False) as is_alone:
         if is_alone:
             state.report(data, list(_record(context, data, dict(_missed(context, data, since)))))
 
@@ -56,7 +56,7 @@ def catch_up(context: Context) -> None:
 def _missed(context: Context, data: Path, since: float) -> Iterator[tuple[Path, Note]]:
     for run in client_files.run_folders(context):
         if _is_due(context, run, note := Note.load(data, run.name), since):
-            with state.turn(data, run.name, wait=False) as has_no_follower:
+            with state.lock(data, run.name, wait=False) as has_no_follower:
                 pass
             if has_no_follower:
                 yield run, note or Note(store=str(context.store.home))
@@ -137,7 +137,7 @@ def _save(data: Path, run_id: str, note: Note) -> None:
 
 def _import(context: Context, run: Path, note: Note) -> bool:
     """Bring the store up to date with a run, and return whether it has ended."""
-    from flowtape._exporters.otel.final import ending_of
+    from flowtape._exporters.otel.finished import ending_of
     from flowtape._replay.claude.files.client_process import ClientProcess
     from flowtape._replay.claude.importer import import_run
 

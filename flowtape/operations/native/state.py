@@ -60,7 +60,7 @@ class Note(Struct, kw_only=True):
 
 
 @contextmanager
-def turn(folder: Path, name: str, *, wait: bool) -> Iterator[bool]:
+def lock(folder: Path, name: str, *, wait: bool) -> Iterator[bool]:
     """Hold a lock that ends with the process, and yield whether it was to be had."""
     files.make_folder(folder / "locks")
     with open(folder / "locks" / name, "ab", opener=files.private) as file:

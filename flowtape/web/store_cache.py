@@ -48,7 +48,7 @@ class _Journal:
         return self._reader.catch_up()
 
 
-class FollowedStore:
+class StoreCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._journal = lru_cache(MOST_RECORDINGS)(_Journal)
