@@ -1,5 +1,6 @@
 """flowtape as a library, and a Python function as its backend."""
 
+import ast
 import asyncio
 import json
 import pkgutil
@@ -15,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import flowtape
-from flowtape.api import Options
+from flowtape.api.arguments import Options
 from flowtape.operations.config_files import SETTINGS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -202,7 +203,8 @@ print(flowtape.replay(flowtape.run("flow.js", backend="dry")).result, "click" in
 def test_the_public_names_and_options_are_complete():
     submodules = {each.name for each in pkgutil.iter_modules(flowtape.__path__)}
     assert all(getattr(flowtape, name) for name in flowtape.__all__)
-    assert sorted(flowtape.__all__) == sorted(flowtape._HOME_OF)
+    stub = ast.parse(Path(flowtape.__file__).with_suffix(".pyi").read_text())
+    assert {e.asname: line.module for line in stub.body for e in line.names} == flowtape._HOME_OF
     assert not submodules & set(flowtape.__all__)
     assert set(Options.__annotations__) == {
         *SETTINGS,

@@ -1,0 +1,155 @@
+"""Running scripts, and steering a run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from msgspec import UNSET
+
+from flowtape._recorder.blocking import blocking
+from flowtape._recorder.context import Context
+from flowtape._recorder.script.spawn import head_start
+from flowtape.api.arguments import Options, ResumeArguments, resume_options, run_options
+from flowtape.operations.expect import parse
+from flowtape.operations.lookup import Reference
+from flowtape.results import Run, result_of
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from flowtape._recorder.journal.recording import Recording
+    from flowtape._recorder.worker_event import WorkerEvent
+    from flowtape.operations.detach import Start
+    from flowtape.operations.estimate import Estimate
+    from flowtape.operations.plan import Plan
+    from flowtape.operations.start import RunOptions
+    from flowtape.operations.steer import Steered
+
+
+async def run_async(script: Reference, args: Any = UNSET, **options: Unpack[Options]) -> Run:
+    """Run a script, or a saved workflow by its name, and record it.
+
+    A run that fails or pauses is returned, not raised: see `Run.raise_for_status`.
+    """
+    warnings: list[str] = []
+    expectations = parse(options.pop("expect", ()))
+    detach = options.pop("detach", False)
+    with nullcontext() if detach else head_start(script):
+        from flowtape.operations.start import run
+
+        chosen = run_options(
+            warnings.append, args=args, has_expectations=bool(expectations), **options
+        )
+        recording = await _attempt(partial(run, Context.current(), _plain(script)), chosen, detach)
+    return result_of(recording, warnings, expectations)
+
+
+async def resume_async(run: Reference, **options: Unpack[ResumeArguments]) -> Run:
+    """Run a run's script again, reusing every result that still holds."""
+    from flowtape.operations.resume import resume
+
+    warnings: list[str] = []
+    expectations = parse(options.pop("expect", ()))
+    detach = options.pop("detach", False)
+    how, chosen = resume_options(
+        warnings.append, False, has_expectations=bool(expectations), **options
+    )
+    start = partial(resume, Context.current(), _plain(run), how)
+    return result_of(await _attempt(start, chosen, detach), warnings, expectations)
+
+
+async def plan_async(run: Reference, **options: Unpack[ResumeArguments]) -> Plan:
+    """Say what `resume` would reuse and what it would run. Nothing is spent or written."""
+    from flowtape.operations.plan import plan_of
+    from flowtape.operations.resume import resume
+
+    parse(options.pop("expect", ()))
+    options.pop("detach", None)
+    chosen = resume_options(lambda _: None, True, **options)
+    return plan_of(await resume(Context.current(), run, *chosen))
+
+
+async def estimate_async(
+    script: Reference, args: Any = UNSET, **options: Unpack[Options]
+) -> Estimate:
+    """Say what `run` would call and cost. Nothing is spent, asked or stored."""
+    from flowtape.operations.estimate import estimate
+
+    parse(options.pop("expect", ()))
+    options.pop("detach", None)
+    chosen = run_options(lambda _: None, args=args, **options)
+    return await estimate(Context.current(), script, chosen)
+
+
+async def worker_async(
+    temporal: str | None = None,
+    *,
+    backend: str | None = None,
+    queue: str | None = None,
+    command: str | None = None,
+    concurrency: int | None = None,
+    permission_mode: str | None = None,
+    allow_tools: str | Sequence[str] | None = None,
+    trust_project: bool = False,
+    on_event: Callable[[WorkerEvent], None] = lambda _: None,
+    drain: asyncio.Event | None = None,
+) -> None:
+    """Serve the calls of runs that have `temporal`, until cancelled.
+
+    Once `drain` is set, it takes no more calls, and returns when the running ones have ended.
+    """
+    import asyncio
+
+    from flowtape.operations.worker import work
+
+    given = {
+        "temporal": temporal,
+        "backend": backend,
+        "queue": queue,
+        "command": command,
+        "concurrency": concurrency,
+        "permission_mode": permission_mode,
+        "allow_tools": allow_tools,
+        "trust_project": trust_project,
+    }
+    await work(Context.current(), given, on_event, drain or asyncio.Event())
+
+
+run = blocking(run_async)
+resume = blocking(resume_async)
+plan = blocking(plan_async)
+estimate = blocking(estimate_async)
+worker = blocking(worker_async)
+
+
+def stop(
+    run: Reference, call: int | str | None = None, *, now: bool = False, retry: bool = False
+) -> Steered:
+    """Pause or interrupt a live run, or fail or retry one call. Return once that has happened."""
+    from flowtape.operations.steer import stop
+
+    return stop(Context.current(), run, None if call is None else str(call), now=now, retry=retry)
+
+
+def answer(run: Reference, call: int | str, value: Any) -> Steered:
+    """Answer a call that asks a person: with text, or with a value that fits its schema."""
+    from flowtape.operations.steer import answer
+
+    return answer(Context.current(), run, str(call), value)
+
+
+async def _attempt(start: Start, options: RunOptions, detach: bool) -> Recording:
+    if not detach:
+        return await start(options)
+    from flowtape.operations.detach import detached
+
+    return await detached(start, options)
+
+
+def _plain(reference: Reference) -> str | Path:
+    """A Run holds its whole recording, which is nothing to send to another process."""
+    return reference if isinstance(reference, str) else Path(reference)
