@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 import flowtape
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.model import Call
-from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal import stored
 from flowtape._recorder.journal.store import Store
 from flowtape.operations import check, lookup, page, remove
 from tests.replay.claude.conftest import Recorded
@@ -109,7 +107,7 @@ def test_a_use_case_follows_its_context_and_not_the_process(cli, two, monkeypatc
 
 
 def test_prompts_and_results_are_read_only_through_the_accessors(cli, two, monkeypatch):
-    """With both taken out of the events in memory, every view of a run is still the same."""
+    """With both left on disk, as a large run's are, every view of a run is still the same."""
     old, new = two
     flowtape.resume(old, args="c", backend=flowtape.Function(answer, sealed=True))
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT", "true")
@@ -121,20 +119,9 @@ def test_prompts_and_results_are_read_only_through_the_accessors(cli, two, monke
         reports = flowtape.audit(old), flowtape.replay(old), flowtape.diff(old, new)
         return files, reports, flowtape.plan(old, args="d"), list(flowtape.load(old).calls)
 
-    expected, fold, elsewhere = views("before"), Recording.fold, {}
-
-    def fold_without_content(recording, event, line):
-        field = {ev.CallMade: "prompt", ev.Answered: "value"}.get(type(event))
-        if field:
-            content, event = getattr(event, field), replace(event, **{field: "elsewhere"})
-            elsewhere[id(event)] = event, content
-        fold(recording, event, line)
-
-    def value(call):
-        answer = (call.origin or call).answer
-        return answer and elsewhere[id(answer)][1]
-
-    monkeypatch.setattr(Recording, "fold", fold_without_content)
-    monkeypatch.setattr(Call, "prompt", property(lambda call: elsewhere[id(call.made)][1]))
-    monkeypatch.setattr(Call, "value", property(value))
-    assert views("after") == expected and elsewhere
+    expected = views("before")
+    monkeypatch.setattr(stored, "LONG_LINE", 0)
+    monkeypatch.setattr(stored, "HELD_BYTES", 0)
+    call = lookup.open_run(Context.current(), old.run_id).run.latest.calls[0]
+    assert type(call.made.prompt) is type(call.answer.value) is stored.Stored
+    assert views("after") == expected

@@ -407,13 +407,20 @@ def test_python_from_outside_the_store_is_executed_only_with_trust(cli, tmp_path
 
     for command in (["replay"], ["resume", "--backend", "dry"], ["resume", "--plan"]):
         assert "--trust" in cli(*command, outside, exit=2).stderr
-    for command in (["audit"], ["show"], ["diff", outside], ["view"], ["usage"], ["import"]):
+    for command in (["audit"], ["show"], ["diff", outside], ["view"], ["usage"]):
         cli(*command, outside, exit=None)
     cli("check", script, exit=None)
     with pytest.raises(flowtape.InputError, match="--trust"):
         flowtape.replay(outside)
     assert flowtape.load(outside).calls.total == 1 and flowtape.audit(outside).ok
     assert not mark.exists() and not list(cli.store.glob("runs/*"))
+
+    # A copy in the store is still someone else's.
+    cli("import", outside)
+    (copy,) = cli.store.glob("runs/*")
+    for command in (["replay"], ["resume", "--backend", "dry"], ["resume", "--plan"]):
+        assert "--trust" in cli(*command, copy.name, exit=2).stderr
+    assert not mark.exists()
 
     cli("replay", outside, "--trust")
     assert mark.exists()
