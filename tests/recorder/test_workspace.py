@@ -65,7 +65,7 @@ class TestReaders:
         project.run(script)
         project.add_line("README.md")
         assert re.search(
-            r"README.md changed.*calls 1, 2, .*\$10.0000", question(project), re.DOTALL
+            r"README.md changed.*calls 1, 2, .*\$10.00\)", question(project), re.DOTALL
         )
         again = (
             project.run(script, cache=True) if answer == "cache" else project.resume(changed=answer)
