@@ -21,7 +21,7 @@ _HOMES = {
     "flowtape._recorder.journal.authored": "ChangedFile",
     "flowtape._recorder.journal.search": "Match",
     "flowtape._recorder.journal.summary": "Overview",
-    "flowtape._recorder.reuse.question": "FilesChanged",
+    "flowtape._recorder.reuse.doubts": "FilesChanged",
     "flowtape._recorder.script.python.primitives": (
         "agent parallel pipeline workflow phase log budget"
     ),

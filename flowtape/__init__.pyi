@@ -18,7 +18,7 @@ from flowtape._recorder.errors import (
 from flowtape._recorder.journal.authored import ChangedFile as ChangedFile
 from flowtape._recorder.journal.search import Match as Match
 from flowtape._recorder.journal.summary import Overview as Overview
-from flowtape._recorder.reuse.question import FilesChanged as FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged as FilesChanged
 from flowtape._recorder.script.python.primitives import (
     agent as agent,
     parallel as parallel,

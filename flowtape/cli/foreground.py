@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import CannotWrite
-from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape.cli import ending, script_args
 from flowtape.cli.progress import display
 from flowtape.cli.progress.keyboard import in_background, is_attended

@@ -17,7 +17,7 @@ from flowtape._recorder.errors import InputError, JournalError
 from flowtape._recorder.journal.model import Attempt, Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.project import same_project
-from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.settings import DRY
 from flowtape.mcp import references
 from flowtape.mcp.policy import HOW_TO_TRUST, Policy, is_delegated

@@ -24,7 +24,7 @@ from flowtape._recorder.errors import FlowtapeError, InputError, JournalError, S
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.system import starting_process
 from flowtape.operations.signals import until_signalled
 from flowtape.operations.start import RunOptions

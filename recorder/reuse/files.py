@@ -38,8 +38,8 @@ from flowtape._recorder.journal.inputs import NAMED, Inputs, inputs_of
 from flowtape._recorder.journal.model import Call, CallRef, Run
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import Comparer, Comparison, Disk
+from flowtape._recorder.reuse.doubts import Doubt, changed_since
 from flowtape._recorder.reuse.exec_results import why_run_again
-from flowtape._recorder.reuse.question import Doubt, changed_since
 from flowtape._recorder.reuse.superseded import Superseded
 from flowtape._recorder.reuse.undo import Writers, edits_on_disk, entangled, undone
 from flowtape._recorder.reuse.unfinished import Unfinished, session_of

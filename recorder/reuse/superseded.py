@@ -14,7 +14,7 @@ from flowtape._recorder.journal.history import Step, Version
 from flowtape._recorder.journal.model import Call, CallRef, Run
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import Disk
-from flowtape._recorder.reuse.question import Doubt
+from flowtape._recorder.reuse.doubts import Doubt
 from flowtape._recorder.reuse.undo import edits_on_disk, entangled, undone
 from flowtape._recorder.reuse.unfinished import Unfinished
 from flowtape._recorder.text import listed, plural

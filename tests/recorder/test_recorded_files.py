@@ -17,7 +17,7 @@ import flowtape
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.recording import relinked
 from flowtape._recorder.journal.stored import hash_of
-from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.workspace import listing, tree
 from flowtape._recorder.workspace.versions import LARGEST_KEPT
 from tests.support.agents import eventually

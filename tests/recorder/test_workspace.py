@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import flowtape
-from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged
 from tests.support.file_agents import Project, git, parallel, sequence
 
 FILES = [f"src/f{n}.py" for n in range(1, 41)]

@@ -14,7 +14,7 @@ import random
 import pytest
 
 from flowtape._recorder.backends.contract import BackendError
-from flowtape._recorder.reuse.question import FilesChanged
+from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.workspace import edits, listing
 from tests.support.file_agents import Project, git, parallel, sequence
 

@@ -16,8 +16,8 @@ from flowtape._recorder.journal.history import Version
 from flowtape._recorder.journal.model import Call, CallRef
 from flowtape._recorder.journal.writer import MemoryWriter
 from flowtape._recorder.permissions import grants_more
+from flowtape._recorder.reuse.doubts import Question
 from flowtape._recorder.reuse.files import FileRule, Writes
-from flowtape._recorder.reuse.question import Question
 from flowtape._recorder.reuse.rule import Want
 from flowtape._recorder.text import listed
 from flowtape._recorder.workspace import edits
