@@ -28,6 +28,7 @@ from flowtape._recorder.script.drive import drive
 from flowtape._recorder.script.host import Host
 from flowtape._recorder.script.python import guard
 from flowtape._recorder.settings import DRY
+from flowtape._recorder.text import count
 from flowtape._recorder.values import well_formed
 
 if TYPE_CHECKING:
@@ -165,7 +166,8 @@ def _end(attempt: Attempt, scheduler: Scheduler, journal: MemoryWriter) -> None:
     for call in left:
         journal.append(ev.CallCancelled(call=call.number, reason=reason, at=ended.at))
     if left and isinstance(attempt.outcome, ev.Returned):
-        message = f"Cancelled {len(left)} call(s) that the script returned without waiting for."
+        calls = count(len(left), "call")
+        message = f"Cancelled {calls} that the script returned without waiting for."
         journal.append(
             ev.Noted(code="unawaited", message=message, call=left[0].number, at=ended.at)
         )

@@ -160,7 +160,7 @@ def test_a_later_cap_counts_what_was_spent_at_a_projects_price_or_at_none(cli, a
     paused = cli("resume", run.run_id, "--max-agents", "9", "--max-cost", "1.5", exit=4).stderr
 
     assert len(api.requests) == 2
-    assert "$2.0000 at the prices now set" in paused
+    assert "$2.00 at the prices now set" in paused
     assert paused.endswith("--max-cost 4\n")
 
 

@@ -86,7 +86,8 @@ def test_a_key_that_needs_a_workspace_names_the_variable(server):
 
 def test_a_resume_sends_no_credential_to_a_server_that_only_the_journal_names(cli, api):
     script = cli.script("for (const p of 'abcd') await agent(p)")
-    cli("run", script, "--max-agents", "1", exit=4)
+    paused = cli("run", script, "--max-agents", "1", exit=4).stderr
+    assert "has started 1 agent, and --max-agents is 1." in paused
     del cli.env["ANTHROPIC_BASE_URL"], cli.env["ANTHROPIC_API_KEY"]
     # The server is still remembered after a resume that had nothing to give away.
     cli("resume", "last", "--max-agents", "2", exit=4)

@@ -197,7 +197,7 @@ def test_asyncio_replays_and_resumes_exactly_whatever_finished_first(cli):
     started = [call.prompt for call in run.calls if call.prompt.startswith("completed")][:20]
     assert started == [f"completed {n}" for n in range(20)]
     assert [call.prompt for call in run.calls if call.state == "cancelled"] == ["hang", "hang too"]
-    assert "Cancelled 2 call(s)" in run.warnings[0]
+    assert "Cancelled 2 calls" in run.warnings[0]
     assert (again.result, again.calls.live) == (run.result, 0)
 
 
