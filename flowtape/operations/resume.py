@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.launch import Launch
-from flowtape._recorder.engine.questions import answered
+from flowtape._recorder.engine.preflight import resolve_changed_files
 from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
@@ -76,7 +76,7 @@ async def resume(
         if not (how.plan or how.force):
             _refuse_if_going(context, recording, found)
         launch = _launch(context, recording, in_place, how, options)
-        launch = await answered(launch, as_stored := _as_stored(recording, in_place))
+        launch = await resolve_changed_files(launch, as_stored := _as_stored(recording, in_place))
         async with prepared(launch) as attempt:
             if how.plan:
                 journal = MemoryWriter(as_stored)

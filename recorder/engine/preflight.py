@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from flowtape._recorder.engine.files.check import FileCheck
 
 
-async def answered(launch: Launch, recording: Recording) -> Launch:
+async def resolve_changed_files(launch: Launch, recording: Recording) -> Launch:
     """Return the launch with all that `redo` runs again. Raise FilesChanged if it must ask."""
     run, answer = recording.run, launch.settings.changed
     if launch.settings.backend == DRY or launch.settings.reuse == "content":
