@@ -42,7 +42,6 @@ class Function(Struct, frozen=True):
 
 def connect(declared: Function, settings: Settings, environment: Mapping[str, str]) -> Backend:
     """Return the backend that asks this function."""
-    capped = (settings.max_tokens, settings.max_cost, settings.budget) != (None, None, None)
     function, is_async = declared.function, inspect.iscoroutinefunction(declared.function)
 
     async def ask(task: Task, reporter: Reporter) -> Any:
@@ -52,7 +51,7 @@ def connect(declared: Function, settings: Settings, environment: Mapping[str, st
             if isinstance(answer, Reply):
                 reporter.record(request_of(answer, task, started, settings, NAME, _WHO))
                 return answer_as_json(answer.answer, _WHO)
-        if capped:
+        if settings.caps_usage:
             raise BackendError(
                 "setup",
                 "The backend function reported no tokens, so max_tokens, max_cost and budget"

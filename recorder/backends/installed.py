@@ -81,7 +81,6 @@ def connect(
         raise InputError(redact(f"The {name} backend cannot start: {error}")) from None
     except (Exception, SystemExit) as error:
         raise _broken(name, found, str(failure(error, environment))) from None
-    capped = (settings.max_tokens, settings.max_cost, settings.budget) != (None, None, None)
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         progress = _Progress(name, task, reporter, settings)
@@ -90,7 +89,7 @@ def connect(
             if isinstance(answer, Reply):
                 progress.record(answer)
                 answer = answer.answer
-        if capped and not progress.has_reported:
+        if settings.caps_usage and not progress.has_reported:
             raise BackendError(
                 "setup",
                 f"The {name} backend reported no tokens, so --max-tokens, --max-cost and --budget"

@@ -62,7 +62,7 @@ class RemoteCall(LiveCall):
         # Of the current try.
         self._current, self._is_attached = PendingActivity("", 0), False
         self._task_now: Task | None = None
-        self._parcel: transfer.Parcel | None = None
+        self._parcel: transfer.PackedFiles | None = None
         self._transcript_size, self._has_edits = 0, False
 
     def _admit_try(self) -> None:
@@ -99,7 +99,7 @@ class RemoteCall(LiveCall):
             return self._fail_try(ev.Failure(kind=error.kind, message=str(error)))
         return super()._handle_failed_try(error)
 
-    async def _pack(self, task: Task) -> transfer.Parcel:
+    async def _pack(self, task: Task) -> transfer.PackedFiles:
         from flowtape._recorder.workspace.transfer import Refused
 
         packer = self._context.files.packer

@@ -28,7 +28,7 @@ _KILL, _WAIT = b"k", b"w"
 @contextmanager
 def forked_hosts() -> Iterator[None]:
     """Have a server start the JavaScript hosts of this block. It pays from the second on."""
-    with closing(_Server()) as server, spawn.through(server.fork):
+    with closing(_Server()) as server, spawn.using_fork_server(server.fork):
         yield
 
 

@@ -88,7 +88,7 @@ def head_start(*names: object) -> Iterator[None]:
 
 
 @contextmanager
-def through(fork: Callable[[bytes], Started | None]) -> Iterator[None]:
+def using_fork_server(fork: Callable[[bytes], Started | None]) -> Iterator[None]:
     """Ask `fork` first for each JavaScript host of this block. It is given the host's limits."""
     token = _fork.set(fork)
     try:

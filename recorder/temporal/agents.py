@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from flowtape._recorder import backends, values
 from flowtape._recorder.backends.contract import ALIASES, Backend, BackendError, Rejection, Task
 from flowtape._recorder.backends.validation import valid_error
-from flowtape._recorder.errors import InputError
+from flowtape._recorder.errors import InputError, no_answer_within, no_sign_of_life_for
 from flowtape._recorder.permissions import MODES, Mode, grants_more
 from flowtape._recorder.redaction import known_secrets, redactor
 from flowtape._recorder.settings import DRY, Settings
@@ -32,6 +32,8 @@ from flowtape._recorder.temporal.messages import (
     Offer,
     Order,
     Parcel,
+    backend_fields,
+    task_fields,
 )
 from flowtape._recorder.temporal.orders import (
     WITH_COMMAND,
@@ -171,7 +173,7 @@ class Agents:
     async def _ask(self, backend: Backend, task: Task, job: Job, reports: Reports) -> Ending:
         try:
             task = replace(task, model=backend.resolve_model(task.model))
-            answer = values.plain(await _in_time(backend, task, job, reports))
+            answer = values.plain(await _ask_within_limits(backend, task, job, reports))
             return Ending(answer=with_texts(answer, self._redact))
         except asyncio.CancelledError:
             return Ending()
@@ -233,7 +235,7 @@ def _for_agents(environment: Mapping[str, str], clone: Path) -> dict[str, str]:
     return kept
 
 
-async def _in_time(backend: Backend, task: Task, job: Job, reports: Reports) -> Any:
+async def _ask_within_limits(backend: Backend, task: Task, job: Job, reports: Reports) -> Any:
     """The worker keeps the time limits, so that they hold when the coordinator is gone."""
     reports.alive()
     began, asking = time.monotonic(), asyncio.ensure_future(backend.ask(task, reports))
@@ -241,8 +243,7 @@ async def _in_time(backend: Backend, task: Task, job: Job, reports: Reports) -> 
         while not asking.done():
             total, idle = began + job.timeout, reports.heard_at + job.idle_timeout
             if (left := min(total, idle) - time.monotonic()) <= 0:
-                late = f"No answer within {job.timeout:g} s (--timeout, or timeoutMs)."
-                silent = f"No sign of life for {job.idle_timeout:g} s (--idle-timeout, or stallMs)."
+                late, silent = no_answer_within(job.timeout), no_sign_of_life_for(job.idle_timeout)
                 raise BackendError("timeout", late if total <= idle else silent)
             await asyncio.wait([asking], timeout=left)
     finally:
@@ -252,22 +253,9 @@ async def _in_time(backend: Backend, task: Task, job: Job, reports: Reports) -> 
 
 
 def _task(job: Job, cwd: Path, paths: PathMap) -> Task:
-    order = job.order
-    return Task(
-        call=job.call,
-        prompt=paths.text(order.prompt),
-        schema=order.schema,
-        rejections=tuple(Rejection(paths.text(r.output), r.feedback) for r in order.rejections),
-        model=order.model,
-        effort=order.effort,
-        agent_type=order.agent_type,
-        agent_definition=order.agent_definition,
-        disallowed_tools=order.disallowed_tools,
-        bash_command_clamp=order.bash_command_clamp,
-        read_only=order.read_only,
-        cwd=str(cwd),
-        traceparent=job.traceparent,
-    )
+    task = Task(call=job.call, cwd=str(cwd), traceparent=job.traceparent, **task_fields(job.order))
+    rejections = tuple(Rejection(paths.text(r.output), r.feedback) for r in task.rejections)
+    return replace(task, prompt=paths.text(task.prompt), rejections=rejections)
 
 
 def _grants(settings: Settings) -> str:
@@ -285,15 +273,8 @@ def _offer_of(backend: Backend, settings: Settings) -> Offer:
     return Offer(
         protocol=PROTOCOL,
         backend=backend.name,
-        tools=backend.tools,
         concurrency=settings.concurrency or backend.concurrency,
-        agent_types=backend.agent_types,
-        worktrees=backend.worktrees,
-        clamps=backend.clamps,
-        read_only=backend.read_only,
-        transcripts=backend.transcripts,
-        metered=backend.metered,
-        provider=backend.provider,
+        **backend_fields(backend),
         models=models,
         unusable=unusable,
     )

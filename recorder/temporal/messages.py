@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from flowtape._recorder import limits, values
-from flowtape._recorder.backends.contract import ErrorKind, Rejection
+from flowtape._recorder.backends.contract import Backend, ErrorKind, Rejection, Task
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.settings import Amount, Count, Price, Seconds
@@ -55,6 +55,12 @@ class Offer(Message, frozen=True, kw_only=True):
     unusable: dict[str, str]
 
 
+def backend_fields(source: Backend | Offer) -> dict[str, Any]:
+    """Return what a `Backend` and its offer have in common. Both sides copy by this one list."""
+    names = "tools agent_types worktrees clamps read_only transcripts metered provider"
+    return {name: getattr(source, name) for name in names.split()}
+
+
 class Order(Message, frozen=True, kw_only=True):
     """What decides a try's answer. A resume re-attaches only to a try with the same."""
 
@@ -78,6 +84,15 @@ class Order(Message, frozen=True, kw_only=True):
     # Of the run's --command, if it has one. A worker only compares it with its own.
     command: Digest | None = None
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
+
+
+def task_fields(source: Task | Order) -> dict[str, Any]:
+    """Return what a `Task` and its order have in common. Both sides copy by this one list."""
+    names = (
+        "prompt schema rejections model effort agent_type agent_definition disallowed_tools"
+        " bash_command_clamp read_only"
+    )
+    return {name: getattr(source, name) for name in names.split()}
 
 
 class Job(Message, frozen=True, kw_only=True):

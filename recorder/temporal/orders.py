@@ -9,7 +9,7 @@ from flowtape._recorder.backends.contract import Backend, Task
 from flowtape._recorder.backends.messages import only_reading
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.settings import Settings
-from flowtape._recorder.temporal.messages import Order, encode
+from flowtape._recorder.temporal.messages import Order, encode, task_fields
 
 # The backends whose program is named by --command.
 WITH_COMMAND = ("command", "acp")
@@ -35,16 +35,7 @@ def order_for(task: Task, backend: Backend, settings: Settings, *, worktree: boo
         settings = only_reading(settings)
     return Order(
         backend=backend.name,
-        prompt=task.prompt,
-        schema=task.schema,
-        rejections=task.rejections,
-        model=task.model,
-        effort=task.effort,
-        agent_type=task.agent_type,
-        agent_definition=task.agent_definition,
-        disallowed_tools=task.disallowed_tools,
-        bash_command_clamp=task.bash_command_clamp,
-        read_only=task.read_only,
+        **task_fields(task),
         worktree=worktree,
         permission_mode=settings.permission_mode,
         allow_tools=settings.allow_tools,

@@ -23,8 +23,8 @@ from flowtape._recorder.temporal.messages import (
     decode,
     encode,
 )
-from flowtape._recorder.temporal.server import Missing, Seen, Server, ServerError
-from flowtape._recorder.temporal.workers import Workers, nobody_at
+from flowtape._recorder.temporal.server import ActivityState, Missing, Server, ServerError
+from flowtape._recorder.temporal.workers import Workers, no_worker_message
 
 # Most short tries end before the first look, which then costs nothing.
 FIRST_LOOK_SECONDS = 1.5
@@ -76,12 +76,12 @@ async def abandon(server: Server, activity: str) -> tuple[bool, list[Report]]:
     with suppress(Missing, Unreadable):
         if was_going or seen.state == "cancelling":
             try:
-                seen = await asyncio.wait_for(server.ending(id), _ABANDON_SECONDS)
+                seen = await asyncio.wait_for(server.wait_for_end(id), _ABANDON_SECONDS)
             except TimeoutError:
                 # Its worker may be dead, and then the last heartbeat is all there is.
-                seen = await server.look(id)
-        if seen.said:
-            progress = decode(seen.said, Progress)
+                seen = await server.describe(id)
+        if seen.payload:
+            progress = decode(seen.payload, Progress)
             for parcel in progress.earlier:
                 listed = decode(await parcels.receive(server, parcel), tuple[Report, ...])
                 reports += (each for each in listed if not isinstance(each, Written))
@@ -89,13 +89,13 @@ async def abandon(server: Server, activity: str) -> tuple[bool, list[Report]]:
     return was_going, reports
 
 
-async def _last_dispatch(server: Server, activity: str) -> tuple[str, Seen]:
+async def _last_dispatch(server: Server, activity: str) -> tuple[str, ActivityState]:
     with suppress(Missing):
         for number in range(_MOST_DISPATCHES):
-            seen = await server.look(id := _dispatch(activity, number))
-            if seen.state != "ended" or seen.said:
+            seen = await server.describe(id := _dispatch(activity, number))
+            if seen.state != "ended" or seen.payload:
                 return id, seen
-    return activity, Seen("ended")
+    return activity, ActivityState("ended")
 
 
 class RemoteTry:
@@ -118,7 +118,7 @@ class RemoteTry:
             for number in range(_MOST_DISPATCHES):
                 self._id = _dispatch(self._activity, number)
                 await self._server.start(self._id, "flowtape.try", self._workers.queue, given)
-                if (seen := await self._follow(job.order.backend)).said:
+                if (seen := await self._follow(job.order.backend)).payload:
                     return await self._ending_in(seen)
                 if seen.state != "ended":
                     break
@@ -138,29 +138,29 @@ class RemoteTry:
         finally:
             self._workers.following -= 1
 
-    async def _follow(self, backend: str) -> Seen:
+    async def _follow(self, backend: str) -> ActivityState:
         """Return the activity once it has ended, or has been ended because its worker is lost."""
-        ended = asyncio.create_task(self._server.ending(self._id))
-        pause, last, silent = FIRST_LOOK_SECONDS, Seen("queued"), 0.0
+        ended = asyncio.create_task(self._server.wait_for_end(self._id))
+        pause, last, silent = FIRST_LOOK_SECONDS, ActivityState("queued"), 0.0
         try:
             while True:
                 began = time.monotonic()
                 if (await asyncio.wait([ended], timeout=pause))[0]:
                     return ended.result()
-                seen = await self._server.look(self._id)
+                seen = await self._server.describe(self._id)
                 if seen.state not in ("queued", "running", "cancelling"):
                     return seen
                 # Counted in pauses, so that time in which the server was away does not count.
-                was_away = self._server.away_at >= began
+                was_away = self._server.last_retry_at >= began
                 silent = silent + pause if seen == last and not was_away else 0.0
-                if was_away or not seen.said:
+                if was_away or not seen.payload:
                     self._follower.waiting()
                 if seen.state == "queued":
                     await self._withdraw_if_unwanted(backend)
-                elif silent >= (self._workers.patience if seen.said else _CLAIM_SECONDS):
+                elif silent >= (self._workers.patience if seen.payload else _CLAIM_SECONDS):
                     return await self._terminate()
-                elif seen.said != last.said:
-                    await self._read(seen.said)
+                elif seen.payload != last.payload:
+                    await self._read(seen.payload)
                 if not self._is_flagged and self._follower.must_stop():
                     self._is_flagged = True
                     await self._server.put(cap_flag(self._id), b"")
@@ -174,37 +174,37 @@ class RemoteTry:
         is_served = self._workers.check_still_there()
         if is_served and self._follower.may_begin():
             return
-        if not (await self._terminate()).said:
+        if not (await self._terminate()).payload:
             workers = self._workers
             raise (
                 Withdrawn
                 if is_served
-                else NoWorker(nobody_at(self._server, workers.queue, backend))
+                else NoWorker(no_worker_message(self._server, workers.queue, backend))
             )
 
-    async def _terminate(self) -> Seen:
+    async def _terminate(self) -> ActivityState:
         with suppress(Missing):
             await self._server.terminate(self._id)
         # A heartbeat or a result may have come just before.
-        return await self._server.look(self._id)
+        return await self._server.describe(self._id)
 
     async def _cancel(self) -> Ending:
         with suppress(Missing):
             await self._server.cancel(self._id)
-        if not (seen := await self._server.look(self._id)).said:
+        if not (seen := await self._server.describe(self._id)).payload:
             seen = await self._terminate()
         elif seen.state == "cancelling":
-            seen = await self._server.ending(self._id)
-        return await self._ending_in(seen) if seen.said else Ending()
+            seen = await self._server.wait_for_end(self._id)
+        return await self._ending_in(seen) if seen.payload else Ending()
 
-    async def _ending_in(self, seen: Seen) -> Ending:
-        progress = await self._read(seen.said)
+    async def _ending_in(self, seen: ActivityState) -> Ending:
+        progress = await self._read(seen.payload)
         if progress.ending:
             return decode(await parcels.receive(self._server, progress.ending), Ending)
         return _failed("connection", f"The worker {self._worker} has stopped answering.")
 
-    async def _read(self, said: bytes) -> Progress:
-        progress = decode(said, Progress)
+    async def _read(self, payload: bytes) -> Progress:
+        progress = decode(payload, Progress)
         self._worker, self.root = progress.worker, progress.root
         self._workers.heard()
         for parcel in progress.earlier[self._lists_read :]:

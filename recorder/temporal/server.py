@@ -71,11 +71,11 @@ class Missing(ServerError):
     """The server has no such activity, or no open one."""
 
 
-class Seen(Struct, frozen=True):
-    """An activity as the server has it. `said` is its result, or else its latest heartbeat."""
+class ActivityState(Struct, frozen=True):
+    """An activity as the server has it. `payload` is its result, or else its latest heartbeat."""
 
     state: State
-    said: bytes = b""
+    payload: bytes = b""
 
 
 class Dispatch(Struct, frozen=True):
@@ -87,7 +87,7 @@ class Dispatch(Struct, frozen=True):
 
 
 class Server:
-    """One connection. A request is repeated while the server is away, for `patience` seconds."""
+    """One connection. A request is repeated while the server is away, for `retry_seconds`."""
 
     def __init__(
         self, client: ServiceClient, namespace: str, address: str, redact: Callable[[str], str]
@@ -95,13 +95,13 @@ class Server:
         self._service, self._redact = client.workflow_service, redact
         self._namespace, self.address = namespace, address
         self._who: dict[str, Any] = {"namespace": namespace, "identity": client.config.identity}
-        self.patience = 0.0
+        self.retry_seconds = 0.0
         # When a request last had to be repeated, by the monotonic clock.
-        self.away_at = 0.0
+        self.last_retry_at = 0.0
 
     @classmethod
     async def connect(
-        cls, address: str, environment: Mapping[str, str], identity: str, patience: float
+        cls, address: str, environment: Mapping[str, str], identity: str, retry_seconds: float
     ) -> Self:
         """TLS, the API key and the namespace come from Temporal's own variables."""
         redact = redactor_for(environment)
@@ -129,7 +129,7 @@ class Server:
                 " TEMPORAL_API_KEY."
             ) from None
         server = cls(client, given.get("namespace") or "default", address, redact)
-        server.patience = patience
+        server.retry_seconds = retry_seconds
         return server
 
     # For whoever wants work done
@@ -156,23 +156,27 @@ class Server:
         request.start_to_close_timeout.FromTimedelta(limit * (365 if within is None else 1))
         await self._ask(self._service.start_activity_execution, request)
 
-    async def ending(self, id: str) -> Seen:
+    async def wait_for_end(self, id: str) -> ActivityState:
         """Wait for an activity to end."""
         request = api.PollActivityExecutionRequest(namespace=self._namespace, activity_id=id)
         while True:
             reply = await self._ask(self._service.poll_activity_execution, request, _POLL)
             if reply.HasField("outcome"):
                 if reply.outcome.HasField("result"):
-                    return Seen("completed", _bytes(reply.outcome.result))
-                return await self.look(id)
+                    return ActivityState("completed", _bytes(reply.outcome.result))
+                return await self.describe(id)
 
-    async def look(self, id: str) -> Seen:
+    async def describe(self, id: str) -> ActivityState:
         reply = await self._describe(id, include_outcome=True, include_heartbeat_details=True)
         info, outcome = reply.info, reply.outcome
         if info.status == ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_RUNNING:
-            return Seen(_OPEN_STATES.get(info.run_state, "queued"), _bytes(info.heartbeat_details))
-        said = _bytes(outcome.result) or _bytes(outcome.failure.canceled_failure_info.details)
-        return Seen(_STATES.get(info.status, "ended"), said or _bytes(info.heartbeat_details))
+            return ActivityState(
+                _OPEN_STATES.get(info.run_state, "queued"), _bytes(info.heartbeat_details)
+            )
+        payload = _bytes(outcome.result) or _bytes(outcome.failure.canceled_failure_info.details)
+        return ActivityState(
+            _STATES.get(info.status, "ended"), payload or _bytes(info.heartbeat_details)
+        )
 
     async def cancel(self, id: str) -> None:
         """Ask the worker to stop. It hears of that with its next heartbeat."""
@@ -208,7 +212,7 @@ class Server:
 
     # For workers
 
-    async def take(self, queue: str) -> Dispatch:
+    async def poll(self, queue: str) -> Dispatch:
         """Wait for an activity."""
         request = api.PollActivityTaskQueueRequest(**self._who, task_queue=TaskQueue(name=queue))
         while True:
@@ -216,23 +220,23 @@ class Server:
             if reply.task_token:
                 return Dispatch(reply.activity_id, reply.task_token, _bytes(reply.input))
 
-    async def heartbeat(self, token: bytes, said: bytes) -> bool:
+    async def heartbeat(self, token: bytes, payload: bytes) -> bool:
         """Return whether the activity is to be cancelled."""
         request = api.RecordActivityTaskHeartbeatRequest(
-            **self._who, task_token=token, details=_payloads(said)
+            **self._who, task_token=token, details=_payloads(payload)
         )
         reply = await self._ask(self._service.record_activity_task_heartbeat, request)
         return reply.cancel_requested
 
-    async def complete(self, token: bytes, said: bytes) -> None:
+    async def complete(self, token: bytes, payload: bytes) -> None:
         request = api.RespondActivityTaskCompletedRequest(
-            **self._who, task_token=token, result=_payloads(said)
+            **self._who, task_token=token, result=_payloads(payload)
         )
         await self._ask(self._service.respond_activity_task_completed, request)
 
-    async def confirm_cancel(self, token: bytes, said: bytes) -> None:
+    async def confirm_cancel(self, token: bytes, payload: bytes) -> None:
         request = api.RespondActivityTaskCanceledRequest(
-            **self._who, task_token=token, details=_payloads(said)
+            **self._who, task_token=token, details=_payloads(payload)
         )
         await self._ask(self._service.respond_activity_task_canceled, request)
 
@@ -260,11 +264,12 @@ class Server:
                 raise Missing(problem)
             if status not in _TRANSIENT:
                 raise ServerError(f"{problem} {_ADVICE.get(status, '')}".strip())
-            self.away_at = time.monotonic()
-            first_failure = first_failure or self.away_at
-            if self.away_at - first_failure >= self.patience:
+            self.last_retry_at = time.monotonic()
+            first_failure = first_failure or self.last_retry_at
+            if self.last_retry_at - first_failure >= self.retry_seconds:
                 raise ServerError(
-                    f"Temporal at {self.address} has not answered for {self.patience:g} s ({said})."
+                    f"Temporal at {self.address} has not answered for {self.retry_seconds:g} s"
+                    f" ({said})."
                 )
             await asyncio.sleep(pause)
             pause = min(2 * pause, 1)

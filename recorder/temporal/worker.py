@@ -68,9 +68,9 @@ class Worker:
             identity = f"{self._name} slots={offer.concurrency}"
             self._server = await Server.connect(address, self._environment, identity, 10)
             await self._server.pollers(self._queue)
-            self._server.patience = ABANDONED.total_seconds()
+            self._server.retry_seconds = ABANDONED.total_seconds()
             polls = [self._take_tries() for _ in range(min(_POLLS, offer.concurrency))]
-            tasks += map(asyncio.create_task, [drain.wait(), self._answer_greetings(), *polls])
+            tasks += map(asyncio.create_task, [drain.wait(), self._serve_offers(), *polls])
             what = f"{offer.backend}, {offer.concurrency} at once, from the queue {self._queue}"
             self._tell(WorkerEvent(event="ready", message=f"{what} at {address}"))
             for done in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -85,16 +85,16 @@ class Worker:
             await _end([*tasks, *self._serving])
             await self._agents.close()
 
-    async def _answer_greetings(self) -> None:
+    async def _serve_offers(self) -> None:
         while True:
             with suppress(Missing):
-                greeting = await self._server.take(hello_queue(self._queue))
+                greeting = await self._server.poll(hello_queue(self._queue))
                 await self._server.complete(greeting.token, encode(self._agents.offer))
 
     async def _take_tries(self) -> None:
         while True:
             await self._slots.acquire()
-            task = asyncio.create_task(self._serve(await self._server.take(self._queue)))
+            task = asyncio.create_task(self._serve(await self._server.poll(self._queue)))
             self._serving.add(task)
             task.add_done_callback(self._serving.discard)
             task.add_done_callback(lambda _: self._slots.release())
@@ -107,21 +107,21 @@ class Worker:
             self._tell(WorkerEvent(event="started", id=id))
             work = asyncio.create_task(self._work(dispatch, reports))
             try:
-                is_cancelled = await self._keep_told(dispatch, reports, work)
+                is_cancelled = await self._heartbeat_until_done(dispatch, reports, work)
             except asyncio.CancelledError:
                 await _end([work])
                 with suppress(TimeoutError):
                     async with asyncio.timeout(5):
-                        await self._hand_in(dispatch, reports, work, False)
+                        await self._send_ending(dispatch, reports, work, False)
                 raise
             finally:
                 await _end([work])
-            await self._hand_in(dispatch, reports, work, is_cancelled)
+            await self._send_ending(dispatch, reports, work, is_cancelled)
         except ServerError as error:
             self._tell(WorkerEvent(event="dropped", id=id, message=str(error)))
         return None
 
-    async def _keep_told(
+    async def _heartbeat_until_done(
         self, dispatch: Dispatch, reports: Reports, work: asyncio.Task[Ending]
     ) -> bool:
         """Send heartbeats until the work has ended. Return whether it was cancelled."""
@@ -163,7 +163,7 @@ class Worker:
             message = f"The worker {self._name} failed: {type(error).__name__}: {error}"
             return self._agents.failed(BackendError("agent", message))
 
-    async def _hand_in(
+    async def _send_ending(
         self, dispatch: Dispatch, reports: Reports, work: asyncio.Task[Ending], is_cancelled: bool
     ) -> None:
         stopped = Failure(kind="connection", message=f"The worker {self._name} stopped the try.")
@@ -177,11 +177,11 @@ class Worker:
                 await self._server.heartbeat(dispatch.token, await reports.progress())
         finally:
             await _end([sending])
-        said = await reports.progress(sending.result())
+        payload = await reports.progress(sending.result())
         if is_cancelled and ending.failure:
-            await self._server.confirm_cancel(dispatch.token, said)
+            await self._server.confirm_cancel(dispatch.token, payload)
         else:
-            await self._server.complete(dispatch.token, said)
+            await self._server.complete(dispatch.token, payload)
         event = "answered" if not ending.failure else "cancelled" if is_cancelled else "failed"
         # A refusal is for whoever runs the worker to mend. Other messages may quote a prompt.
         message = None

@@ -18,6 +18,7 @@ from flowtape._recorder.temporal.messages import (
     Offer,
     Parcel,
     Unreadable,
+    backend_fields,
     decode,
     hello_queue,
 )
@@ -45,16 +46,9 @@ class Workers:
         self._counting = asyncio.create_task(self._keep_counting())
         self.backend = Backend(
             name=offer.backend,
-            ask=_not_here,
-            tools=offer.tools,
+            ask=_never_asked,
             concurrency=offer.concurrency,
-            agent_types=offer.agent_types,
-            worktrees=offer.worktrees,
-            clamps=offer.clamps,
-            read_only=offer.read_only,
-            transcripts=offer.transcripts,
-            metered=offer.metered,
-            provider=offer.provider,
+            **backend_fields(offer),
             resolve_model=self._resolve_model,
         )
 
@@ -67,11 +61,11 @@ class Workers:
             settings.temporal, environment, "flowtape", SERVER_PATIENCE * patience
         )
         try:
-            offer = await _greet(server, queue, patience)
+            offer = await _ask_for_offer(server, queue, patience)
         except ServerError as error:
             raise InputError(str(error)) from None
         if offer is None:
-            raise InputError(nobody_at(server, queue, settings.backend))
+            raise InputError(no_worker_message(server, queue, settings.backend))
         if settings.backend not in (None, offer.backend):
             raise InputError(
                 f"The workers of the queue {queue!r} have the {offer.backend} backend, and the run"
@@ -88,7 +82,9 @@ class Workers:
                 return False
             self.heard()
         if not self._greeting and time.monotonic() - self._heard_at > _HELLO_SECONDS:
-            self._greeting = asyncio.create_task(_greet(self.server, self.queue, self.patience))
+            self._greeting = asyncio.create_task(
+                _ask_for_offer(self.server, self.queue, self.patience)
+            )
         return True
 
     def heard(self) -> None:
@@ -129,7 +125,7 @@ class Workers:
             await asyncio.sleep(pause := min(2 * pause, 10))
 
 
-def nobody_at(server: Server, queue: str, backend: str | None) -> str:
+def no_worker_message(server: Server, queue: str, backend: str | None) -> str:
     option = "" if queue == DEFAULT_QUEUE else f" --queue {queue}"
     return (
         f"No worker answers on the queue {queue!r}. Start one:"
@@ -137,21 +133,21 @@ def nobody_at(server: Server, queue: str, backend: str | None) -> str:
     )
 
 
-async def _greet(server: Server, queue: str, patience: float) -> Offer | None:
+async def _ask_for_offer(server: Server, queue: str, patience: float) -> Offer | None:
     """Ask again and again, since the server may hand a greeting to a worker that has just died."""
     began = time.monotonic()
-    while time.monotonic() - max(began, server.away_at) < patience:
+    while time.monotonic() - max(began, server.last_retry_at) < patience:
         id = f"flowtape/hello/{os.urandom(12).hex()}"
         await server.start(id, "flowtape.hello", hello_queue(queue), b"", within=_HELLO_SECONDS)
         with suppress(Missing):
-            if (seen := await server.ending(id)).state == "completed":
-                return _offer_in(seen.said, queue)
+            if (seen := await server.wait_for_end(id)).state == "completed":
+                return _offer_in(seen.payload, queue)
     return None
 
 
-def _offer_in(said: bytes, queue: str) -> Offer:
+def _offer_in(payload: bytes, queue: str) -> Offer:
     with suppress(Unreadable):
-        offer = decode(said, Offer)
+        offer = decode(payload, Offer)
         if offer.protocol == PROTOCOL and offer.backend not in (DRY, EXEC, HUMAN):
             return offer
     raise ServerError(
@@ -160,5 +156,5 @@ def _offer_in(said: bytes, queue: str) -> Offer:
     )
 
 
-async def _not_here(task: Task, reporter: Reporter) -> Any:
+async def _never_asked(task: Task, reporter: Reporter) -> Any:
     raise AssertionError("A worker's try goes through a RemoteTry.")

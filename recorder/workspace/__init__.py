@@ -1,1 +1,1 @@
-"""The user's files and git repository. It knows no script and no backend."""
+"""The user's files, git repository and agent definitions. It knows no script and no backend."""

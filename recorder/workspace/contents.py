@@ -18,7 +18,8 @@ import msgspec
 
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.store import Store
-from flowtape._recorder.workspace.versions import hash_of
+from flowtape._recorder.workspace.locks import lock_folder, locked_folder
+from flowtape._recorder.workspace.versions import hash_in, hash_of
 
 # In a project's folder: each file's version by its size and times, so that it is not read again.
 KNOWN_VERSIONS = "versions"
@@ -38,8 +39,7 @@ class ProjectContents:
     def __init__(self, store: Store, root: str) -> None:
         self.folder = project_folder(store, root)
         files.make_folder(self.folder)
-        self._lock = os.open(self.folder, os.O_RDONLY)
-        fcntl.flock(self._lock, fcntl.LOCK_SH)
+        self._lock = lock_folder(self.folder, fcntl.LOCK_SH)
         self._database = _connect(self.folder)
 
     def put(self, hash: str, content: bytes) -> None:
@@ -79,7 +79,7 @@ class RunContents:
 
     def get(self, version: str) -> bytes | None:
         """Return a version's content, or None if it was not kept or has been damaged."""
-        if not re.fullmatch("[0-9a-f]{32}", hash := version.rpartition(":")[2]):
+        if not re.fullmatch("[0-9a-f]{32}", hash := hash_in(version)):
             return None
         packed, path = None, self._folder / hash
         with suppress(OSError):
@@ -93,7 +93,7 @@ class RunContents:
 
     def copy_in(self, versions: Iterable[str | None]) -> None:
         """Copy from the project's contents those of these versions that it has."""
-        for hash in {version.rpartition(":")[2] for version in versions if version}:
+        for hash in {hash_in(version) for version in versions if version}:
             if self._project and (packed := self._project.packed(hash)):
                 self._write(hash, packed)
 
@@ -114,13 +114,8 @@ def existing_project(store: Store, root: str) -> ProjectContents | None:
 def remove_unused(store: Store) -> None:
     """Delete the content that no stored run needs. A project with a run going is left for later."""
     for folder in (store.home / "projects").glob("*"):
-        lock = os.open(folder, os.O_RDONLY)
-        try:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _sweep(store, folder)
-        finally:
-            os.close(lock)
+        with suppress(BlockingIOError), locked_folder(folder, wait=False):
+            _sweep(store, folder)
 
 
 def _sweep(store: Store, folder: Path) -> None:
@@ -138,7 +133,7 @@ def _delete_all_but(database: sqlite3.Connection, trees: set[str], gone: set[str
     needed = set(trees)
     for tree in trees:
         listing = _decoded_tree(_unpacked(_packed(database, tree), tree)) or {}
-        needed.update(version.rpartition(":")[2] for version in listing.values())
+        needed.update(hash_in(version) for version in listing.values())
     unused = [row for row in database.execute("SELECT hash FROM contents") if row[0] not in needed]
     database.executemany("DELETE FROM contents WHERE hash = ?", unused)
     database.executemany("DELETE FROM trees WHERE run = ?", [[run] for run in gone])

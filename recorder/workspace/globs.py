@@ -33,16 +33,16 @@ class Globs:
         for glob in globs:
             self._is_known.setdefault(glob, False)
 
-    def expand(self, *, all_apart: bool) -> tuple[set[str], set[str]]:
+    def expand(self, *, list_all: bool) -> tuple[set[str], set[str]]:
         """Return the files of new globs, and those of known ones. This blocks.
 
-        `all_apart` is for a folder that is too large to list as a whole.
+        `list_all` is for a folder that is too large to list as a whole.
         """
         new, known = set[str](), set[str]()
         for glob, is_known in self._is_known.copy().items():
             folder = _FROM_FIRST_WILDCARD.sub("", glob)
             place = os.path.join(os.fsencode(self._root), as_bytes(folder))
-            if folder and os.path.isdir(place) and (all_apart or self._is_apart(folder)):
+            if folder and os.path.isdir(place) and (list_all or self._is_outside_listing(folder)):
                 with suppress(listing.TooManyFiles):
                     paths = [f"{folder}/{as_text(each)}" for each in listing.walk(place, ())]
                     (known if is_known else new).update(
@@ -51,7 +51,7 @@ class Globs:
             self._is_known[glob] = True
         return new, known
 
-    def _is_apart(self, folder: str) -> bool:
+    def _is_outside_listing(self, folder: str) -> bool:
         if folder.startswith("/") or folder.split("/")[0] == "..":
             return True
         if folder not in self._is_ignored:

@@ -100,12 +100,12 @@ class Repository:
         self._root, self.state = root, before
         own, common = self._ask("rev-parse", "--git-dir", "--git-common-dir").split("\n")[:2]
         names = ("packed-refs", "refs/heads", "refs/tags", "FETCH_HEAD", "reftable")
-        self._signs = [root / own / name for name in ("HEAD", "index", "logs/HEAD")]
-        self._signs += [root / common / name for name in names]
+        self._watched_files = [root / own / name for name in ("HEAD", "index", "logs/HEAD")]
+        self._watched_files += [root / common / name for name in names]
         self._seen: object = None
 
     def changed_state(self) -> ev.GitState | None:
-        seen = [_times(path) for path in self._signs]
+        seen = [_times(path) for path in self._watched_files]
         if seen == self._seen:
             return None
         self._seen, before = seen, self.state

@@ -18,14 +18,14 @@ def relative_access(access: ev.Access, root: str) -> ev.Access:
         return tuple(dict.fromkeys(relative_path(each, root) for each in paths))
 
     def folders(paths: list[str]) -> tuple[str, ...]:
-        inside = relative(root if _is_within(root, each) else each for each in paths)
+        inside = relative(root if is_within(root, each) else each for each in paths)
         return tuple(each for each in inside if not each.startswith("/"))
 
     searched, listed = places(access.searched), places(access.listed)
     files = [each for each in searched if os.path.isfile(each)]
     searched = [each for each in searched if each not in files]
     # What is below a folder elsewhere is not recorded, any more than what is on the network.
-    elsewhere = any(not _is_within(os.path.realpath(each), root) for each in (*searched, *listed))
+    elsewhere = any(not is_within(os.path.realpath(each), root) for each in (*searched, *listed))
     return ev.Access(
         read=relative([*places(access.read), *files]),
         listed=folders(listed),
@@ -39,9 +39,9 @@ def relative_access(access: ev.Access, root: str) -> ev.Access:
 
 def relative_path(path: str, root: str) -> str:
     """Return a path as the journal has it: relative if it is in the folder, else absolute."""
-    inside = path[len(root) :].lstrip("/") if _is_within(path, root) else path
+    inside = path[len(root) :].lstrip("/") if is_within(path, root) else path
     return as_text(os.fsencode(inside))
 
 
-def _is_within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(folder.rstrip("/") + "/")

@@ -21,10 +21,18 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
 from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.contents import ProjectContents
-from flowtape._recorder.workspace.versions import LARGEST_KEPT, as_bytes, as_text, read_version
+from flowtape._recorder.workspace.versions import (
+    CLOCK_NANOSECONDS,
+    LARGEST_KEPT,
+    as_bytes,
+    as_text,
+    hash_in,
+    read_version,
+    stamp_of,
+)
 
-# A file system's clock may be this coarse, so a file this new can change and keep its times.
-_CLOCK_NANOSECONDS = 2 * 10**9
+# In place of the version of a file that flowtape itself has written.
+_OWN = "own"
 # One snapshot keeps no more content than this. Of further files it keeps the hashes.
 _MOST_BYTES_KEPT = 2 << 30
 # They are different at each reading.
@@ -80,7 +88,7 @@ class Tree:
         self._links: dict[bytes, bool] = {}
         self._outputs = {(each.st_dev, each.st_ino) for each in _redirections()}
         self._temporary = os.fsencode(os.path.realpath(tempfile.gettempdir())) + b"/"
-        self._last_scan = self._room = 0
+        self._last_scan = self._bytes_left = 0
 
     @property
     def versions(self) -> dict[str, str]:
@@ -145,7 +153,7 @@ class Tree:
             self._known = {
                 path: (stamp, version)
                 for path, (stamp, version) in self._known.items()
-                if version[2:] in kept or stamp[2] > LARGEST_KEPT
+                if hash_in(version) in kept or stamp[2] > LARGEST_KEPT
             }
 
     def save_known(self, file: Path) -> None:
@@ -197,7 +205,7 @@ class Tree:
     def _compare(
         self, paths: list[bytes], found: Found, began: int, *, extra: bool = False
     ) -> None:
-        known, versions, self._room = self._known, self._versions, _MOST_BYTES_KEPT
+        known, versions, self._bytes_left = self._known, self._versions, _MOST_BYTES_KEPT
         self._links.clear()
         root = os.open(self._root, os.O_RDONLY)
         try:
@@ -208,7 +216,7 @@ class Tree:
                 except (OSError, ValueError):
                     version = None
                 else:
-                    stamp = (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+                    stamp = stamp_of(status)
                     if (entry := known.get(path)) and entry[0] == stamp:
                         version = entry[1]
                     elif not extra and self._is_behind_link(path):
@@ -216,10 +224,10 @@ class Tree:
                     elif stat.S_ISDIR(status.st_mode):
                         paths += [] if extra else self._inside(path)
                         version = None
-                    elif (version := self._read(path, status, extra)) == "own":
+                    elif (version := self._read(path, status, extra)) == _OWN:
                         self._unlist([path], found)
                         continue
-                    elif version and not extra and stamp[0] < began - _CLOCK_NANOSECONDS:
+                    elif version and not extra and stamp[0] < began - CLOCK_NANOSECONDS:
                         known[path] = stamp, version
                 if version != versions.get(path):
                     self._note(path, version, found, extra)
@@ -246,18 +254,20 @@ class Tree:
         return []
 
     def _read(self, path: bytes, status: os.stat_result, extra: bool) -> str | None:
-        """Return a file's version, or "own" for something that flowtape itself has written."""
+        """Return a file's version, or _OWN for something that flowtape itself has written."""
         if not extra and (status.st_dev, status.st_ino) in self._outputs:
-            return "own"
+            return _OWN
         version, content = read_version(os.path.join(self._root, path), status)
         if version is None or content is None or extra:
             return version
         if _OWN_OUTPUT.match(content) and not self._may_be_the_projects(path):
-            return "own"
-        is_kept = self.scope == "content" and self._room > 0 and not self._is_private(as_text(path))
+            return _OWN
+        is_kept = (
+            self.scope == "content" and self._bytes_left > 0 and not self._is_private(as_text(path))
+        )
         if self._contents and is_kept:
-            self._contents.put(version[2:], content)
-            self._room -= len(content)
+            self._contents.put(hash_in(version), content)
+            self._bytes_left -= len(content)
         return version
 
     def _may_be_the_projects(self, path: bytes) -> bool:
@@ -293,7 +303,7 @@ class Tree:
     def _separate_unignored(self, found: Found) -> None:
         """A file that was there all along, and that git has stopped ignoring, is nobody's edit."""
         for path, (old, new) in list(found.changes.items()):
-            if new and not old and self.changed_at(path) < self._last_scan - _CLOCK_NANOSECONDS:
+            if new and not old and self.changed_at(path) < self._last_scan - CLOCK_NANOSECONDS:
                 found.noticed[path] = new
                 del found.changes[path]
 

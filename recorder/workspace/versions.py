@@ -12,6 +12,8 @@ from hashlib import file_digest, sha256
 LARGEST_KEPT = 10 << 20
 # A larger one is not even read: its size and its time stand for its content.
 LARGEST_HASHED = 256 << 20
+# A file system's clock may be this coarse, so a file this new can change and keep its times.
+CLOCK_NANOSECONDS = 2 * 10**9
 
 _ESCAPE = re.compile(rb"\\(\\|x[0-9a-f]{2})")
 
@@ -22,6 +24,15 @@ def hash_of(content: bytes) -> str:
 
 def version_of(kind: str, content: bytes) -> str:
     return f"{kind}:{hash_of(content)}"
+
+
+def hash_in(version: str) -> str:
+    return version.rpartition(":")[2]
+
+
+def stamp_of(status: os.stat_result) -> tuple[int, int, int, int]:
+    """While this stays the same, a file that was not new need not be read again."""
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
 def read_version(path: bytes, status: os.stat_result) -> tuple[str | None, bytes | None]:

@@ -64,7 +64,7 @@ async def worktree(
 
     try:
         try:
-            await to_the_end(prepare, on_cancel=tree.unwanted.set)
+            await in_thread_uncancelled(prepare, on_cancel=tree.unwanted.set)
         finally:
             if tree.exists:
                 report("created")
@@ -72,7 +72,7 @@ async def worktree(
     finally:
         if tree.exists:
             try:
-                await to_the_end(tree.remove_if_unchanged)
+                await in_thread_uncancelled(tree.remove_if_unchanged)
             finally:
                 report("kept" if tree.exists else "removed")
 
@@ -138,7 +138,9 @@ def main_checkout(root: Path) -> Path:
     return root / checkout if linked else root
 
 
-async def to_the_end(step: Callable[[], None], on_cancel: Callable[[], None] | None = None) -> None:
+async def in_thread_uncancelled(
+    step: Callable[[], None], on_cancel: Callable[[], None] | None = None
+) -> None:
     """Run a step in a thread. Cancellation waits for it, so git never stops halfway."""
     done = asyncio.get_running_loop().run_in_executor(None, step)
     cancelled = None

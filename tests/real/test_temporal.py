@@ -415,12 +415,12 @@ def test_each_side_reads_the_other_as_a_stranger(cli, there, model, server, tmp_
         ]
         for given in inputs:
             await temporal.start(id := os.urandom(8).hex(), "flowtape.try", there[-1], given)
-            ending = decode((await temporal.ending(id)).said, Progress).ending
+            ending = decode((await temporal.wait_for_end(id)).payload, Progress).ending
             yield decode(await parcels.receive(temporal, ending), Ending).failure.message
 
     async def lie():
         temporal = await Server.connect(server.address, {}, "test", 20)
-        taken = await temporal.take(there[-1])
+        taken = await temporal.poll(there[-1])
         assert decode(taken.input, Parcel)
         access = {
             "read": ["/theirs/../../etc/hostname", "/theirs/notes.txt"],

@@ -82,7 +82,7 @@ class Snapshots:
     def scan(self) -> tuple[Found, ev.GitState | None]:
         """Take a snapshot without journalling it. This blocks."""
         named, own, self.named, self.own = self.named, self.own, set(), set()
-        new, followed = self.globs.expand(all_apart=self.tree.scope == "named")
+        new, followed = self.globs.expand(list_all=self.tree.scope == "named")
         self.tree.follow(followed)
         found, git = self.tree.scan(named | new, own), None
         if self._repository:

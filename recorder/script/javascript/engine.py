@@ -35,8 +35,8 @@ class Engine:
             self._evaluate("errors.js"),
             limits.COMMANDS,
             limits.LOG_CHARACTERS,
-            self._lend(self._send),
-            self._lend(self._send_call),
+            self._private_callable(self._send),
+            self._private_callable(self._send_call),
             self._plug_in(plugin) if plugin else None,
         )
         self._feed, self._turn, self._drain = map(dialect, ("feed", "turn", "drain"))
@@ -61,7 +61,7 @@ class Engine:
         self._outbox.add(text)
         return True
 
-    def _lend(self, function: Callable[..., object]) -> Object:
+    def _private_callable(self, function: Callable[..., object]) -> Object:
         """Return a Python function as a JavaScript one that no script can reach."""
         self._context.add_callable("lent", function)
         return self._context.eval("(lent => (delete globalThis.lent, lent))(lent)")
@@ -72,7 +72,7 @@ class Engine:
 
         from msgspec.json import decode
 
-        digest = self._lend(lambda text: sha256(decode(text).encode()).hexdigest())
+        digest = self._private_callable(lambda text: sha256(decode(text).encode()).hexdigest())
         return self._context.eval(source)(digest)
 
     def feed(self, line: bytes) -> None:

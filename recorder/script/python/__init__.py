@@ -1,1 +1,1 @@
-"""The Python script host. `meta` and `lint` only read a script; the rest runs it, in a child."""
+"""The Python script host. `meta` only reads a script; the rest runs it, in a child."""

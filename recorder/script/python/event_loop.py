@@ -87,7 +87,7 @@ class _Stepped:
             self._now = max(self._now, handle.when())
             self._ready.append(handle)
 
-    def unheard_errors(self) -> list[BaseException]:
+    def unawaited_errors(self) -> list[BaseException]:
         """Return the errors of the tasks that nothing has awaited."""
         failed = (task for task in self._tasks.values() if task._log_traceback)
         return [error for task in failed if (error := task.exception())]

@@ -140,7 +140,7 @@ class Machine:
     def _report_loose_ends(self) -> None:
         """Python would tell of these when it collects them, and so at no repeatable moment."""
         session = self._session
-        for error in session.loop.unheard_errors()[:MOST_LOOSE_ENDS]:
+        for error in session.loop.unawaited_errors()[:MOST_LOOSE_ENDS]:
             Scope(session, "").swallow("a task that nothing awaited", error)
         # A coroutine that was closed or cancelled has no frame.
         forgotten = [each for each in session.unstarted.values() if each[0].cr_frame]

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from flowtape._recorder.workspace.shell.getopt import Arguments, split
 from flowtape._recorder.workspace.shell.git_commands import only_reads
-from flowtape._recorder.workspace.shell.options import Arguments, split
 from flowtape._recorder.workspace.shell.syntax import NotUnderstood, Word
 
 Words = Sequence[Word]

@@ -31,9 +31,9 @@ own. Commits that an agent makes there come back as uncommitted edits.
 """
 
 from flowtape._recorder.workspace.transfer.checkouts import Checkouts
-from flowtape._recorder.workspace.transfer.pack import Packer, Parcel
+from flowtape._recorder.workspace.transfer.pack import PackedFiles, Packer
 from flowtape._recorder.workspace.transfer.path_map import PathMap
 from flowtape._recorder.workspace.transfer.unpack import Checkout
 from flowtape._recorder.workspace.transfer.wire import Refused, id_of
 
-__all__ = ["Checkout", "Checkouts", "Packer", "Parcel", "PathMap", "Refused", "id_of"]
+__all__ = ["Checkout", "Checkouts", "PackedFiles", "Packer", "PathMap", "Refused", "id_of"]

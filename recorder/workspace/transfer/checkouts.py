@@ -1,7 +1,6 @@
 """The worktrees of one worker. Readers of one state share one, and none outlives the worker."""
 
 import asyncio
-import fcntl
 import os
 import tempfile
 import threading
@@ -11,10 +10,11 @@ from pathlib import Path
 from uuid import uuid4
 
 from flowtape._recorder.workspace.git import GitError, git
+from flowtape._recorder.workspace.locks import lock_folder, locked_folder
 from flowtape._recorder.workspace.transfer import wire
 from flowtape._recorder.workspace.transfer.unpack import Checkout, remove_worktree
 from flowtape._recorder.workspace.transfer.wire import Refused
-from flowtape._recorder.workspace.worktrees import to_the_end
+from flowtape._recorder.workspace.worktrees import in_thread_uncancelled
 
 # How many worktrees are kept for readers that may still come.
 _MOST_IDLE = 2
@@ -55,7 +55,7 @@ class Checkouts:
         try:
             async with slot.unpacking:
                 if not slot.checkout:
-                    await to_the_end(unpack)
+                    await in_thread_uncancelled(unpack)
             assert slot.checkout
             yield slot.checkout
         finally:
@@ -79,7 +79,7 @@ class Checkouts:
 
         try:
             if slot.key:
-                await to_the_end(inspect)
+                await in_thread_uncancelled(inspect)
         finally:
             slot.users -= 1
             # What one reader has written after all must not reach later ones.
@@ -89,22 +89,19 @@ class Checkouts:
             idle = [each for each in self._shared.values() if not each.users]
             unwanted += [self._shared.pop(each.key) for each in idle[:-_MOST_IDLE]]
             if unwanted:
-                await to_the_end(lambda: _remove(unwanted))
+                await in_thread_uncancelled(lambda: _remove(unwanted))
 
     def _start(self) -> tuple[Path, Path, int]:
-        with self._starting, wire.refusing(f"make worktrees in {self._folder}"):
+        with self._starting, wire.errors_as_refusals(f"make worktrees in {self._folder}"):
             if not self._place:
                 clone = _root_of(self._cwd)
                 home = self._folder / wire.id_of(os.fsencode(clone))[:12]
                 home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # Or another worker could take the new folder for a dead one's, before it is locked.
-                guard = _lock(home, fcntl.LOCK_EX)
-                try:
+                with locked_folder(home):
                     _sweep(clone, home)
                     folder = Path(tempfile.mkdtemp(prefix="", dir=home))
-                    self._place = clone, folder, _lock(folder, fcntl.LOCK_EX)
-                finally:
-                    os.close(guard)
+                    self._place = clone, folder, lock_folder(folder)
             return self._place
 
 
@@ -118,21 +115,10 @@ def _root_of(folder: Path) -> Path:
         ) from None
 
 
-def _lock(folder: Path, how: int) -> int:
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, how)
-    except OSError:
-        os.close(lock)
-        raise
-    return lock
-
-
 def _sweep(clone: Path, home: Path) -> None:
     """Remove what killed workers have left."""
     for folder in home.iterdir():
-        with suppress(OSError):
-            os.close(_lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        with suppress(OSError), locked_folder(folder, wait=False):
             _remove_all(clone, folder)
 
 

@@ -13,22 +13,21 @@ from pathlib import Path
 from flowtape._recorder.workspace.git import git
 from flowtape._recorder.workspace.transfer import wire
 from flowtape._recorder.workspace.transfer.wire import Changes, Entry, Mode, Refused
+from flowtape._recorder.workspace.versions import CLOCK_NANOSECONDS, stamp_of
 
-# A file system's clock may be this coarse, so a file this new can change and keep its times.
-_CLOCK_NANOSECONDS = 2 * 10**9
 _BYTES_AT_ONCE = 64 << 20
 
 
-def ask(repo: Path, *arguments: str, input: bytes = b"") -> bytes:
+def run_git(repo: Path, *arguments: str, input: bytes = b"") -> bytes:
     """Run git without `refs/replace`, which another clone may not have."""
     return git(repo, "--no-replace-objects", *arguments, input=input)
 
 
-def words(repo: Path, *arguments: str, input: bytes = b"") -> list[str]:
-    return ask(repo, *arguments, input=input).decode(errors="replace").split()
+def git_words(repo: Path, *arguments: str, input: bytes = b"") -> list[str]:
+    return run_git(repo, *arguments, input=input).decode(errors="replace").split()
 
 
-def lines(names: Iterable[str]) -> bytes:
+def as_stdin(names: Iterable[str]) -> bytes:
     return "".join(f"{name}\n" for name in names).encode()
 
 
@@ -47,7 +46,7 @@ def entry(mode: bytes, hash: bytes) -> Entry:
 
 def tree(repo: Path, commit: str, prefix: bytes = b"") -> dict[bytes, Entry]:
     entries = {}
-    for row in ask(repo, "ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
+    for row in run_git(repo, "ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
         about, _, path = row.partition(b"\t")
         mode, _, hash = about.split()
         entries[prefix + path] = entry(mode, hash)
@@ -56,7 +55,7 @@ def tree(repo: Path, commit: str, prefix: bytes = b"") -> dict[bytes, Entry]:
 
 def sizes(repo: Path, hashes: Iterable[str], kind: str) -> dict[str, int]:
     """Return the size of each of these objects that the repository has."""
-    rows = ask(repo, "cat-file", "--batch-check", input=lines(hashes)).decode().splitlines()
+    rows = run_git(repo, "cat-file", "--batch-check", input=as_stdin(hashes)).decode().splitlines()
     return {row[0]: int(row[2]) for row in map(str.split, rows) if row[1] == kind}
 
 
@@ -71,7 +70,7 @@ def objects(repo: Path, wanted: dict[str, int]) -> Iterator[tuple[str, bytes]]:
         batches[-1].append(hash)
         room -= size
     for batch in batches:
-        output, end = ask(repo, "cat-file", "--batch", input=lines(batch)), -1
+        output, end = run_git(repo, "cat-file", "--batch", input=as_stdin(batch)), -1
         for hash in batch:
             start = output.index(b"\n", end + 1) + 1
             end = start + wanted[hash]
@@ -83,7 +82,7 @@ def difference(old: dict[bytes, Entry], new: dict[bytes, Entry]) -> Changes:
     return {path: new.get(path) for path in sorted(changed)}
 
 
-class Disk:
+class FolderEntries:
     """The files in one folder. A file is hashed again only if its size or times have changed."""
 
     def __init__(self, root: Path, algorithm: str) -> None:
@@ -93,7 +92,7 @@ class Disk:
 
     def entries(self, paths: Iterable[bytes]) -> dict[bytes, Entry]:
         """Leave out what is no file or link, and what lies behind a link."""
-        found, settled = {}, time.time_ns() - _CLOCK_NANOSECONDS
+        found, settled = {}, time.time_ns() - CLOCK_NANOSECONDS
         is_real = {b"": True}
 
         def is_real_folder(folder: bytes) -> bool:
@@ -107,7 +106,7 @@ class Disk:
                 status = os.lstat(self._prefix + path)
                 if not (mode := _mode(status)) or not is_real_folder(path.rpartition(b"/")[0]):
                     continue
-                stamp = (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+                stamp = stamp_of(status)
                 if (known := self._known.get(path)) and known[0] == stamp:
                     found[path] = known[1]
                     continue
@@ -126,23 +125,23 @@ class Disk:
             if mode == wire.LINK:
                 contents[path] = os.readlink(self._prefix + path)
             else:
-                with open(self._prefix + path, "rb", opener=_plainly) as file:
+                with open(self._prefix + path, "rb", opener=_open_no_follow) as file:
                     contents[path] = file.read(size[path] + 1)
             if blob_hash(contents[path], self.algorithm) != hash:
-                raise Moving(f"{wire.named([path])} keeps changing. Stop what writes to it.")
+                raise FileChanging(f"{wire.quoted([path])} keeps changing. Stop what writes to it.")
         return contents
 
     def _hash(self, path: bytes, mode: Mode, size: int) -> str:
         if mode == wire.LINK:
             return blob_hash(os.readlink(self._prefix + path), self.algorithm)
         digest = hashlib.new(self.algorithm, b"blob %d\0" % size)
-        with open(self._prefix + path, "rb", buffering=0, opener=_plainly) as file:
+        with open(self._prefix + path, "rb", buffering=0, opener=_open_no_follow) as file:
             while block := file.read(min(size + 1, 1 << 20)):
                 digest.update(block)
         return digest.hexdigest()
 
 
-class Moving(Refused):
+class FileChanging(Refused):
     """A file changed between being hashed and being read."""
 
 
@@ -152,6 +151,6 @@ def _mode(status: os.stat_result) -> Mode | None:
     return wire.LINK if stat.S_ISLNK(status.st_mode) else None
 
 
-def _plainly(path: str | bytes, flags: int) -> int:
+def _open_no_follow(path: str | bytes, flags: int) -> int:
     """The file may have been swapped for a link or a pipe since it was looked at."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

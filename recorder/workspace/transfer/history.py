@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from flowtape._recorder.workspace.git import GitError
 from flowtape._recorder.workspace.transfer import entries, wire
-from flowtape._recorder.workspace.transfer.entries import ask, lines, words
+from flowtape._recorder.workspace.transfer.entries import as_stdin, git_words, run_git
 from flowtape._recorder.workspace.transfer.wire import Changes, Commit, Refused, State
 
 IsPrivate = Callable[[bytes], bool]
@@ -38,7 +38,7 @@ def parents_of_unpushed(repo: Path, head: str) -> dict[str, list[str]]:
     """Return the commits that no remote is known to have, parents first."""
     most = f"--max-count={wire.MOST_COMMITS + 1}"
     listing = ("rev-list", "--topo-order", "--parents", most, head, "--not", "--remotes", "--")
-    rows = [row.split() for row in ask(repo, *listing).decode().splitlines()]
+    rows = [row.split() for row in run_git(repo, *listing).decode().splitlines()]
     if len(rows) > wire.MOST_COMMITS:
         raise Refused(
             f"More than {wire.MOST_COMMITS} commits are on no remote of {repo}. Push them to one"
@@ -47,15 +47,15 @@ def parents_of_unpushed(repo: Path, head: str) -> dict[str, list[str]]:
     return {row[0]: row[1:] for row in reversed(rows)}
 
 
-def take_apart(
+def commits_as_changes(
     repo: Path, head: str, parents: dict[str, list[str]], is_private: IsPrivate
 ) -> Unpushed:
     if not parents:
         return Unpushed([head], [], [], {}, set())
     bases = sorted({each for some in parents.values() for each in some} - parents.keys())
     texts = dict(entries.objects(repo, entries.sizes(repo, parents, "commit")))
-    pairs = lines(" ".join([id, *some[:1]]) for id, some in parents.items())
-    diffs = _changes(ask(repo, "diff-tree", "--stdin", "--root", *_RAW, input=pairs))
+    pairs = as_stdin(" ".join([id, *some[:1]]) for id, some in parents.items())
+    diffs = _changes(run_git(repo, "diff-tree", "--stdin", "--root", *_RAW, input=pairs))
     position = {id: n for n, id in enumerate(parents)}
     commits, withheld, altered = [], set[bytes](), set[str]()
     for id, some in parents.items():
@@ -66,8 +66,10 @@ def take_apart(
         text = re.sub(rb"\A(?:(?:tree|parent) \w+\n)+", b"", texts[id])
         own = [position.get(each, each) for each in some]
         commits.append(Commit(None if id in altered else id, [*own], text, changes))
-    range_ = lines([head, *(f"^{base}" for base in bases)])
-    new = set(words(repo, "rev-list", "--objects", "--no-object-names", "--stdin", input=range_))
+    range_ = as_stdin([head, *(f"^{base}" for base in bases)])
+    new = set(
+        git_words(repo, "rev-list", "--objects", "--no-object-names", "--stdin", input=range_)
+    )
     blobs = {hash: path for each in commits for hash, path in blobs_of(each.changes) if hash in new}
     roots = [] if bases else [id for id, some in parents.items() if not some]
     return Unpushed(bases, roots, commits, blobs, withheld)
@@ -75,7 +77,7 @@ def take_apart(
 
 def staged(repo: Path, head: str) -> Changes:
     compare = ("diff-index", "--cached", "--ita-invisible-in-index", *_RAW, head, "--")
-    return _changes(ask(repo, *compare)).get("", {})
+    return _changes(run_git(repo, *compare)).get("", {})
 
 
 def without_secrets(changes: Changes, is_private: IsPrivate) -> tuple[Changes, set[bytes]]:
@@ -96,11 +98,11 @@ def fetch_missing(clone: Path, commits: list[str]) -> None:
     if not (wanted := missing()):
         return
     problem = "it has no remote"
-    for remote in words(clone, "remote"):
+    for remote in git_words(clone, "remote"):
         # A clone of one branch, or a shallow one, gets other commits only by their hashes.
         for by_hash in (False, True):
             try:
-                ask(clone, *_FETCH, remote, *(wanted if by_hash else ()))
+                run_git(clone, *_FETCH, remote, *(wanted if by_hash else ()))
             except GitError as error:
                 problem = str(error)
             if not (wanted := missing()):
@@ -112,13 +114,13 @@ def fetch_missing(clone: Path, commits: list[str]) -> None:
     )
 
 
-def put_together(worktree: Path, state: State, contents: dict[str, bytes]) -> str:
+def rebuild_commits(worktree: Path, state: State, contents: dict[str, bytes]) -> str:
     """Give a worktree that has no files yet the sender's HEAD and index. Return that HEAD."""
     needed = (state.staged, *(commit.changes for commit in state.commits))
     hashes = {hash for changes in needed for hash, _ in blobs_of(changes)} & contents.keys()
     if hashes:
         stream = (b"blob\ndata %d\n%b\n" % (len(contents[h]), contents[h]) for h in hashes)
-        ask(worktree, "fast-import", "--quiet", input=b"".join(stream))
+        run_git(worktree, "fast-import", "--quiet", input=b"".join(stream))
     present = entries.sizes(worktree, (each.id for each in state.commits if each.id), "commit")
     made: list[str] = []
     in_index = None
@@ -131,15 +133,15 @@ def put_together(worktree: Path, state: State, contents: dict[str, bytes]) -> st
             raise Refused("A commit that arrived is malformed.")
         parents = [made[each] if isinstance(each, int) else each for each in commit.parents]
         if parents[:1] != [in_index]:
-            ask(worktree, "read-tree", *(parents[:1] or ["--empty"]))
+            run_git(worktree, "read-tree", *(parents[:1] or ["--empty"]))
         _stage(worktree, commit.changes, state)
-        tree = words(worktree, "write-tree")[0]
-        text = lines([f"tree {tree}", *(f"parent {each}" for each in parents)]) + commit.text
-        made += words(worktree, "hash-object", "-w", "-t", "commit", "--stdin", input=text)
+        tree = git_words(worktree, "write-tree")[0]
+        text = as_stdin([f"tree {tree}", *(f"parent {each}" for each in parents)]) + commit.text
+        made += git_words(worktree, "hash-object", "-w", "-t", "commit", "--stdin", input=text)
         in_index = made[-1]
     head = (made or state.bases)[-1]
-    ask(worktree, "update-ref", "--no-deref", "HEAD", head)
-    ask(worktree, "read-tree", head)
+    run_git(worktree, "update-ref", "--no-deref", "HEAD", head)
+    run_git(worktree, "read-tree", head)
     _stage(worktree, state.staged, state)
     return head
 
@@ -148,7 +150,7 @@ def _stage(worktree: Path, changes: Changes, state: State) -> None:
     gone = ("0", "0" * len((state.bases or state.roots)[0]))
     rows = (" ".join(new or gone).encode() + b"\t%b\0" % path for path, new in changes.items())
     if changes:
-        ask(worktree, "update-index", "-z", "--index-info", input=b"".join(rows))
+        run_git(worktree, "update-index", "-z", "--index-info", input=b"".join(rows))
 
 
 def _changes(output: bytes) -> dict[str, Changes]:
@@ -161,6 +163,6 @@ def _changes(output: bytes) -> dict[str, Changes]:
             continue
         (_, mode, _, hash, status), path = field.split(), next(fields)
         if status == b"U":
-            raise Refused(f"{wire.named([path])} has a merge conflict. Resolve it first.")
+            raise Refused(f"{wire.quoted([path])} has a merge conflict. Resolve it first.")
         found.setdefault(commit, {})[path] = None if status == b"D" else entries.entry(mode, hash)
     return found

@@ -12,13 +12,18 @@ from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.git import GitError
 from flowtape._recorder.workspace.privacy import private_files
 from flowtape._recorder.workspace.transfer import entries, history, returned, wire
-from flowtape._recorder.workspace.transfer.entries import Disk, Moving, ask, words
-from flowtape._recorder.workspace.transfer.wire import Changes, Entry, Refused, named
+from flowtape._recorder.workspace.transfer.entries import (
+    FileChanging,
+    FolderEntries,
+    git_words,
+    run_git,
+)
+from flowtape._recorder.workspace.transfer.wire import Changes, Entry, Refused, quoted
 from flowtape._recorder.workspace.versions import as_text
 from flowtape._recorder.workspace.worktree_include import included
 
 
-class Parcel(Struct, frozen=True):
+class PackedFiles(Struct, frozen=True):
     """Only `data` travels. It does not say where the folder is."""
 
     id: str
@@ -46,17 +51,17 @@ class Packer:
         self._skipped = [folder.resolve() for folder in skipped]
         self._lock = threading.Lock()
         self._root: Path | None = None
-        self._disk: Disk | None = None
+        self._disk: FolderEntries | None = None
         # The last state that was packed, and its bytes.
         self._last: tuple[object, bytes] = None, b""
 
-    def pack(self, cwd: str | Path | None = None) -> Parcel:
+    def pack(self, cwd: str | Path | None = None) -> PackedFiles:
         """Pack what an agent would see from the run's folder, or from one in a worktree of it."""
         folder = Path(cwd).resolve() if cwd else self._cwd
-        with self._lock, wire.refusing(f"pack the files of {folder}"):
+        with self._lock, wire.errors_as_refusals(f"pack the files of {folder}"):
             for _ in range(2):
                 # An editor or another agent may be writing.
-                with suppress(Moving, FileNotFoundError):
+                with suppress(FileChanging, FileNotFoundError):
                     return self._pack(folder)
             return self._pack(folder)
 
@@ -65,7 +70,7 @@ class Packer:
 
         Return the secret-looking files that the agent changed, which stay as they are here.
         """
-        with wire.refusing(f"put the worker's edits into {root}"):
+        with wire.errors_as_refusals(f"put the worker's edits into {root}"):
             return returned.put(root, data, self._privacy())
 
     def _own_root(self) -> Path:
@@ -86,14 +91,14 @@ class Packer:
         is_private = private_files(self._own_root(), self._environment)
         return lambda path: bool(is_private(as_text(path)))
 
-    def _pack(self, cwd: Path) -> Parcel:
+    def _pack(self, cwd: Path) -> PackedFiles:
         root = self._own_root() if cwd == self._cwd else self._root_of(cwd)
         is_private, head = self._privacy(), _head(root)
-        disk = Disk(root, entries.algorithm_of(head))
+        disk = FolderEntries(root, entries.algorithm_of(head))
         if root == self._own_root():
             disk = self._disk = self._disk or disk
         parents = history.parents_of_unpushed(root, head)
-        unpushed = history.take_apart(root, head, parents, is_private)
+        unpushed = history.commits_as_changes(root, head, parents, is_private)
         staged, withheld = history.without_secrets(history.staged(root, head), is_private)
         if moved := [path for path, new in staged.items() if new and new[0] == wire.SUBMODULE]:
             raise _dirty(moved[0])
@@ -125,7 +130,7 @@ class Packer:
             wire.check_paths(message.paths())
             self._last = state, wire.encode(message)
         data = self._last[1]
-        return Parcel(wire.id_of(data), data, root, tuple(map(as_text, sorted(withheld))))
+        return PackedFiles(wire.id_of(data), data, root, tuple(map(as_text, sorted(withheld))))
 
     def _files(self, root: Path, head: str) -> _Files:
         below = (each for each in self._skipped if root in each.parents)
@@ -144,7 +149,7 @@ class Packer:
             found.paths.update(listed, tree)
             if others := [path for path in listed if path[-1:] == b"/" and path[:-1] not in inner]:
                 raise Refused(
-                    f"{named(others)} is another repository, which workers do not have."
+                    f"{quoted(others)} is another repository, which workers do not have."
                     " Have git ignore it, or make it a submodule."
                 )
             for path, hash in inner.items():
@@ -162,7 +167,7 @@ class Packer:
 
 def _head(repo: Path) -> str:
     try:
-        return words(repo, "rev-parse", "--verify", "HEAD^{commit}")[0]
+        return git_words(repo, "rev-parse", "--verify", "HEAD^{commit}")[0]
     except GitError:
         raise Refused(f"{repo} has no commit that a worker could start from. Commit.") from None
 
@@ -175,7 +180,7 @@ def _check_submodules(changes: Changes, checkout: _Files) -> None:
 
 def _dirty(submodule: bytes) -> Refused:
     return Refused(
-        f"The submodule {named([submodule])} has changes, which cannot travel. Commit and push"
+        f"The submodule {quoted([submodule])} has changes, which cannot travel. Commit and push"
         " them there, then commit the submodule here."
     )
 
@@ -183,12 +188,12 @@ def _dirty(submodule: bytes) -> Refused:
 def _check_filters(root: Path, paths: Iterable[bytes]) -> None:
     """Such a file is kept out of git for its size, or is encrypted there."""
     names = b"".join(path + b"\0" for path in paths)
-    fields = ask(root, "check-attr", "-z", "--stdin", "filter", input=names).split(b"\0")[:-1]
+    fields = run_git(root, "check-attr", "-z", "--stdin", "filter", input=names).split(b"\0")[:-1]
     for path, name in zip(fields[::3], fields[2::3], strict=True):
         if name not in (b"unspecified", b"unset", b"set"):
-            what = "Git LFS" if name == b"lfs" else f"the git filter {named([name])}"
+            what = "Git LFS" if name == b"lfs" else f"the git filter {quoted([name])}"
             raise Refused(
-                f"{named([path])} is stored through {what}, and workers run no filters."
+                f"{quoted([path])} is stored through {what}, and workers run no filters."
                 " Run this workflow's agents on this machine."
             )
 

@@ -19,8 +19,8 @@ def put(root: Path, data: bytes, is_private: IsPrivate) -> tuple[str, ...]:
     """Return the secret-looking files, which are left as they are."""
     message = wire.decode(data, wire.Edits)
     files = {path: edit for path, edit in message.files.items() if not is_private(path)}
-    algorithm = entries.words(root, "rev-parse", "--show-object-format")[0]
-    here = entries.Disk(root, algorithm).entries(files)
+    algorithm = entries.git_words(root, "rev-parse", "--show-object-format")[0]
+    here = entries.FolderEntries(root, algorithm).entries(files)
     todo = {}
     for path, edit in files.items():
         if edit.mode == wire.LINK:
@@ -30,7 +30,7 @@ def put(root: Path, data: bytes, is_private: IsPrivate) -> tuple[str, ...]:
             todo[path] = edit
     if differing := [path for path, edit in todo.items() if here.get(path) != edit.old]:
         raise Refused(
-            f"{wire.named(differing)} in {root} is not what the worker started from, so its edits"
+            f"{wire.quoted(differing)} in {root} is not what the worker started from, so its edits"
             " were not made. Run the call again."
         )
     # Nothing is written through a link, and `write_all` replaces no file that it could not hold.
@@ -52,7 +52,7 @@ def put(root: Path, data: bytes, is_private: IsPrivate) -> tuple[str, ...]:
             edits.write_all(root, writes)
     except edits.Conflict as conflict:
         raise Refused(
-            f"The worker's edits were not made: {wire.named(map(as_bytes, conflict.paths))} is"
+            f"The worker's edits were not made: {wire.quoted(map(as_bytes, conflict.paths))} is"
             f" behind a link, or cannot be written in {root}."
         ) from None
     return tuple(map(as_text, sorted({*message.withheld, *(message.files.keys() - files.keys())})))

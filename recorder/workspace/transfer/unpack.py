@@ -4,19 +4,19 @@ Git checks nothing out, so the sender's `.gitattributes` can choose no filter. E
 before any link is, so nothing is written through one.
 """
 
-import fcntl
 import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.git import GitError
+from flowtape._recorder.workspace.locks import locked_folder
 from flowtape._recorder.workspace.privacy import private_files
 from flowtape._recorder.workspace.transfer import entries, history, wire
-from flowtape._recorder.workspace.transfer.entries import Disk, ask
+from flowtape._recorder.workspace.transfer.entries import FolderEntries, run_git
 from flowtape._recorder.workspace.transfer.wire import Changes, Entry, Refused, State
 from flowtape._recorder.workspace.versions import as_text
 
@@ -36,11 +36,12 @@ class Checkout:
         # The links that `edits` has left out, since they mean something else on another machine.
         self.links_out: list[str] = []
         try:
-            with wire.refusing(f"make a worktree of {clone}"):
+            with wire.errors_as_refusals(f"make a worktree of {clone}"):
                 self._is_private = private_files(clone, environment)
-                with _locked(clone):
+                # Workers may share a clone, and git fails on another's fetch or half-made worktree.
+                with locked_folder(clone):
                     start = _starting_point(clone, state)
-                    ask(
+                    run_git(
                         clone,
                         "worktree",
                         "add",
@@ -50,7 +51,7 @@ class Checkout:
                         str(root),
                         start,
                     )
-                self._disk = Disk(root, entries.algorithm_of(start))
+                self._disk = FolderEntries(root, entries.algorithm_of(start))
                 self._files = self._fill(state)
         except BaseException:
             self.remove()
@@ -58,12 +59,12 @@ class Checkout:
 
     def changed(self) -> list[str]:
         """Return the files that differ from what was sent. Those that git ignores do not count."""
-        with wire.refusing(f"read the files of {self.root}"):
+        with wire.errors_as_refusals(f"read the files of {self.root}"):
             return [*map(as_text, self._changes())]
 
     def edits(self) -> bytes:
         """Pack what has changed since the files were sent, whether it was committed or not."""
-        with wire.refusing(f"pack the edits in {self.root}"):
+        with wire.errors_as_refusals(f"pack the edits in {self.root}"):
             changes = self._changes()
             withheld = [path for path in changes if self._is_private(as_text(path))]
             for path in withheld:
@@ -103,12 +104,12 @@ class Checkout:
 
     def _fill(self, state: State) -> dict[bytes, Entry]:
         sent = {entries.blob_hash(each, self._disk.algorithm): each for each in state.contents}
-        files = entries.tree(self.root, history.put_together(self.root, state, sent))
+        files = entries.tree(self.root, history.rebuild_commits(self.root, state, sent))
         own = _own_files(self._clone, b"")
         repos = [self._clone]
         for path, commit in state.submodules:
             if files.get(path) != (wire.SUBMODULE, commit):
-                raise Refused(f"{wire.named([path])} arrived as a submodule, and is none.")
+                raise Refused(f"{wire.quoted([path])} arrived as a submodule, and is none.")
             repos.append(repo := self._submodule(path, commit))
             files |= entries.tree(repo, commit, path + b"/")
             own |= _own_files(repo, path + b"/")
@@ -121,7 +122,7 @@ class Checkout:
         for folder in {*map(os.path.dirname, files), *(f for f in folders if f not in files)}:
             os.makedirs(root + folder, exist_ok=True)
         if state.folder in files:
-            raise Refused(f"The agent's folder {wire.named([state.folder])} is a file or a link.")
+            raise Refused(f"The agent's folder {wire.quoted([state.folder])} is a file or a link.")
         paths = defaultdict[str, list[bytes]](list)
         for path, (_, hash) in files.items():
             paths[hash].append(path)
@@ -137,10 +138,10 @@ class Checkout:
         repo = self._clone / os.fsdecode(path)
         if repo.resolve() != repo or not (repo / ".git").exists():
             raise Refused(
-                f"The worker's clone lacks the submodule {wire.named([path])}. Run"
+                f"The worker's clone lacks the submodule {wire.quoted([path])}. Run"
                 f" `git submodule update --init --recursive` in {self._clone}."
             )
-        with _locked(repo):
+        with locked_folder(repo):
             history.fetch_missing(repo, [commit])
         return repo
 
@@ -155,20 +156,9 @@ def remove_worktree(clone: Path, root: Path) -> None:
                     with suppress(OSError):
                         os.chmod(folder, 0o700)
         shutil.rmtree(root, ignore_errors=True)
-    with suppress(GitError, OSError), _locked(clone):
+    with suppress(GitError, OSError), locked_folder(clone):
         # Twice, in case the agent has locked it.
-        ask(clone, "worktree", "remove", "--force", "--force", str(root))
-
-
-@contextmanager
-def _locked(clone: Path) -> Iterator[None]:
-    """Workers may share a clone, and git fails on another's fetch or half-made worktree."""
-    lock = os.open(clone, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(lock)
+        run_git(clone, "worktree", "remove", "--force", "--force", str(root))
 
 
 def _starting_point(clone: Path, state: State) -> str:
@@ -200,7 +190,7 @@ def _contents(
         sources.append(entries.objects(repo, found))
         sizes |= found
     if missing := [paths[hash][0] for hash in paths.keys() - sizes.keys()]:
-        raise Refused(f"{wire.named(missing)} neither arrived nor is in the worker's clone.")
+        raise Refused(f"{wire.quoted(missing)} neither arrived nor is in the worker's clone.")
     if sum(size * (len(paths[hash]) - 1) for hash, size in sizes.items()) > _MOST_BYTES_REPEATED:
         raise Refused(
             f"The files that arrived hold over {_MOST_BYTES_REPEATED >> 30} GB of copies."

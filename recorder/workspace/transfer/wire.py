@@ -119,7 +119,7 @@ def decode(data: bytes, kind: type[_Message]) -> _Message:
 
 def check_size(size: int, largest: Iterable[bytes]) -> None:
     if size > MOST_BYTES:
-        which = f" The largest: {names}." if (names := named(largest)) else ""
+        which = f" The largest: {names}." if (names := quoted(largest)) else ""
         raise Refused(
             f"More than {MOST_BYTES >> 20} MB of files would have to travel.{which}"
             " Push them, or have git ignore them."
@@ -128,7 +128,7 @@ def check_size(size: int, largest: Iterable[bytes]) -> None:
 
 def check_paths(paths: Iterable[bytes]) -> None:
     if bad := [path for path in paths if not stays_inside(as_text(path))]:
-        raise Refused(f"A path leads out of the folder or into .git: {named(bad)}.")
+        raise Refused(f"A path leads out of the folder or into .git: {quoted(bad)}.")
 
 
 def may_lead_out(path: bytes, target: bytes) -> bool:
@@ -142,19 +142,19 @@ def may_lead_out(path: bytes, target: bytes) -> bool:
 def check_link(path: bytes, target: bytes) -> None:
     if may_lead_out(path, target):
         raise Refused(
-            f"The link {named([path])} may lead out of the repository's files, to"
-            f" {named([target])}, which is something else on another machine."
+            f"The link {quoted([path])} may lead out of the repository's files, to"
+            f" {quoted([target])}, which is something else on another machine."
             " Remove it, or have git ignore it."
         )
 
 
-def named(paths: Iterable[bytes]) -> str:
+def quoted(paths: Iterable[bytes]) -> str:
     names = [repr(as_text(path[:200])) for path in paths]
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 @contextmanager
-def refusing(what: str) -> Iterator[None]:
+def errors_as_refusals(what: str) -> Iterator[None]:
     try:
         yield
     except (GitError, OSError) as error:

@@ -11,6 +11,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from flowtape._recorder.backends.programs.config_files import (
 )
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_of
+from flowtape._recorder.text import listed
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace import front_matter
 from flowtape._recorder.workspace.worktrees import main_checkout
@@ -62,7 +64,7 @@ _NOT_REPORTED = (
     *("$schema", "permissions.deny", "permissions.ask", "color", "argument-hint"),
     *("license", "metadata", "version", "author", "compatibility"),
 )
-_MOST_NAMED = 8
+_listed = partial(listed, most=8)
 _LINK = "a link out of the project"
 
 
@@ -100,11 +102,11 @@ class UntrustedProject:
 
     def note(self) -> str | None:
         """Say what is set aside, if anything is."""
-        found = [f"{file} ({_some(names)})" for file, names in self._set_aside.items()]
+        found = [f"{file} ({_listed(names)})" for file, names in self._set_aside.items()]
         if not found:
             return None
         return (
-            f"The project is not trusted, so agents run without: {_some(found)}."
+            f"The project is not trusted, so agents run without: {_listed(found)}."
             f" To use them, run: {self._trust_command()}"
         )
 
@@ -113,8 +115,8 @@ class UntrustedProject:
         if files := [file for file, names in self._set_aside.items() if "hooks" in names]:
             raise BackendError(
                 "setup",
-                f"The project is not trusted and has hooks, in {_some(files)}. They may be there to"
-                " protect it, so without them agents may only read. Look at them, then run:"
+                f"The project is not trusted and has hooks, in {_listed(files)}. They may be there"
+                " to protect it, so without them agents may only read. Look at them, then run:"
                 f" {self._trust_command()}",
             )
 
@@ -219,8 +221,3 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, any(value.values())
         else:
             yield prefix + key, value
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
