@@ -62,7 +62,7 @@ def from_python(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return plain(value)
     try:
-        text = json.dumps(value, default=_simpler)
+        text = json.dumps(value, default=_to_builtins)
         return plain(json.loads(text))
     except UnfitValue:
         raise
@@ -70,13 +70,13 @@ def from_python(value: Any) -> Any:
         raise UnfitValue(f"is not JSON: {error}") from None
 
 
-def _simpler(value: Any) -> Any:
+def _to_builtins(value: Any) -> Any:
     import msgspec
 
-    return msgspec.to_builtins(value, enc_hook=_foreign, str_keys=True)
+    return msgspec.to_builtins(value, enc_hook=_encode_other, str_keys=True)
 
 
-def _foreign(value: Any) -> Any:
+def _encode_other(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if hasattr(value, "model_dump") and not isinstance(value, type):

@@ -130,10 +130,9 @@ def run_options(
 
 
 def _as_data(args: Any) -> Any:
-    from flowtape._recorder.script.python.shapes import as_json
-    from flowtape._recorder.values import UnfitValue
+    from flowtape._recorder.values import UnfitValue, from_python
 
     try:
-        return args if args is UNSET else as_json(args)
+        return args if args is UNSET else from_python(args)
     except UnfitValue as error:
         raise InputError(f"args {error}.") from None

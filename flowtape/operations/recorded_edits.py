@@ -20,7 +20,7 @@ from flowtape._recorder.script.source import recorded_script
 from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.contents import RunContents, existing_project
 from flowtape._recorder.workspace.merging import Merger
-from flowtape._recorder.workspace.scratch import Scratch
+from flowtape._recorder.workspace.scratch import ScratchRepository
 from flowtape.operations import lookup
 
 MOST_NAMED = 20
@@ -193,7 +193,10 @@ def opened_contents(context: Context, recording: Recording) -> Iterator[RunConte
 
 
 @contextmanager
-def merging(context: Context, recording: Recording) -> Iterator[tuple[Merger, Scratch]]:
+def merging(context: Context, recording: Recording) -> Iterator[tuple[Merger, ScratchRepository]]:
     sha256 = len(recording.run.files.git_at().head or "") == 64
-    with opened_contents(context, recording) as contents, closing(Scratch(sha256=sha256)) as git:
+    with (
+        opened_contents(context, recording) as contents,
+        closing(ScratchRepository(sha256=sha256)) as git,
+    ):
         yield Merger(contents, git), git

@@ -16,7 +16,7 @@ from flowtape._recorder.journal.model import Attempt, Call, CallState, Run, Stat
 from flowtape._recorder.journal.reader import Reader
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.writer import CannotWrite, Writer
-from flowtape._recorder.script.python.shapes import as_json
+from flowtape._recorder.values import from_python
 from flowtape.operations import lookup
 
 LOOK_SECONDS = 0.02
@@ -110,7 +110,7 @@ def _fitting(run: Run, call: Call, value: Any) -> Any:
     from flowtape._recorder.schemas import InvalidSchema, Mismatch, Schema
 
     try:
-        value = as_json(value)
+        value = from_python(value)
         if "schema" in call.made.options:
             return Schema(run.schemas[call.made.options["schema"]]).accept(value)
         if isinstance(value, str):

@@ -11,9 +11,8 @@ from msgspec import Struct
 from flowtape._recorder.backends.contract import BackendError, Task
 from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.script.python.shapes import as_json
 from flowtape._recorder.settings import Settings
-from flowtape._recorder.values import UnfitValue, well_formed
+from flowtape._recorder.values import UnfitValue, from_python, well_formed
 
 
 class Reply(Struct, frozen=True):
@@ -78,7 +77,7 @@ def answer_as_json(answer: Any, who: str) -> Any:
     if answer is None:
         raise BackendError("agent", f"{who} returned None.")
     try:
-        return as_json(answer)
+        return from_python(answer)
     except UnfitValue as error:
         raise BackendError("agent", f"{who}'s answer {error}.") from None
 

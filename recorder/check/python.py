@@ -14,9 +14,9 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.script.options import LISTS, SWITCHES, malformed, malformed_call
 from flowtape._recorder.script.python.meta import Syntax
 from flowtape._recorder.script.python.primitives import JOURNAL_NAMES, AgentOptions
-from flowtape._recorder.script.python.shapes import as_json
 from flowtape._recorder.script.source import Script
 from flowtape._recorder.settings import EXEC
+from flowtape._recorder.values import from_python
 
 OPTIONS = ("schema", "changes", *AgentOptions.__annotations__)
 _FORMED = (*LISTS, *SWITCHES)
@@ -200,7 +200,7 @@ def _malformed_command(call: ast.Call) -> Found:
 def _malformed_option(name: str, node: ast.expr) -> Found:
     # If part of it is computed, only a run can tell.
     with suppress(ValueError, TypeError):
-        value = as_json(ast.literal_eval(node))
+        value = from_python(ast.literal_eval(node))
         if value is not None and (problem := malformed({name: value})):
             yield node, "invalid-option", problem
 
@@ -211,7 +211,7 @@ def _invalid_schema(node: ast.expr) -> Found:
     from flowtape._recorder.schemas import InvalidSchema, Schema
 
     try:
-        Schema(as_json(ast.literal_eval(node)))
+        Schema(from_python(ast.literal_eval(node)))
     except InvalidSchema as error:
         yield node, "invalid-schema", f"This schema is invalid: {error}"
     except (ValueError, TypeError):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from flowtape._recorder.journal.history import Version
 from flowtape._recorder.workspace.contents import RunContents
 from flowtape._recorder.workspace.edits import File
-from flowtape._recorder.workspace.scratch import Scratch
+from flowtape._recorder.workspace.scratch import ScratchRepository
 from flowtape._recorder.workspace.versions import version_of
 
 # The versions that a file went through, each made from the one before by an edit.
@@ -25,7 +25,7 @@ class NotKept(Exception):
 
 
 class Merger:
-    def __init__(self, contents: RunContents, scratch: Scratch) -> None:
+    def __init__(self, contents: RunContents, scratch: ScratchRepository) -> None:
         self._contents, self._scratch = contents, scratch
         self._known: dict[str, bytes] = {}
 

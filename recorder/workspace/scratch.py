@@ -23,7 +23,7 @@ _COMPARE = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv")
 Lines = tuple[int, int] | None
 
 
-class Scratch:
+class ScratchRepository:
     """The repository is made when it is first needed."""
 
     def __init__(self, *, sha256: bool = False) -> None:

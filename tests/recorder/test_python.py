@@ -10,9 +10,8 @@ import pytest
 
 import flowtape
 from flowtape._recorder import limits
-from flowtape._recorder.script.python.shapes import as_json
 from flowtape._recorder.script.source import parse_script
-from flowtape._recorder.values import UnfitValue
+from flowtape._recorder.values import UnfitValue, from_python
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 OPENING = (
@@ -359,7 +358,7 @@ def test_a_script_that_does_not_compile_makes_no_run(cli):
 
 
 def test_values_leave_as_plain_json():
-    assert as_json({1: {Path("a")}, "b": (float("nan"), "\ud800")}) == {
+    assert from_python({1: {Path("a")}, "b": (float("nan"), "\ud800")}) == {
         "1": ["a"],
         "b": [None, "\ufffd"],
     }
@@ -369,7 +368,7 @@ def test_values_leave_as_plain_json():
         deep = [deep]
     for unfit in (cycle, deep, {(1, 2): 3}, print):
         with pytest.raises(UnfitValue):
-            as_json(unfit)
+            from_python(unfit)
 
 
 def test_files_beside_a_script_can_be_imported_and_shadow_nothing(cli):

@@ -14,8 +14,9 @@ from functools import cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 
+from flowtape._recorder import values
 from flowtape._recorder.script.child import Outbox
-from flowtape._recorder.script.python import failures, shapes
+from flowtape._recorder.script.python import failures
 from flowtape._recorder.script.python.output import Output
 from flowtape._recorder.script.python.primitives import arity
 from flowtape._recorder.script.python.session import (
@@ -129,7 +130,7 @@ class Machine:
     def _finish(self, task: asyncio.Task[Any]) -> None:
         try:
             self._output.send()
-            value = shapes.as_json(result := task.result())
+            value = values.from_python(result := task.result())
             self._report_loose_ends()
             self._session.end({"event": "return", **({} if result is None else {"value": value})})
         except UnfitValue as error:

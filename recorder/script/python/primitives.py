@@ -14,6 +14,7 @@ import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, Unpack, get_origin, overload
 
+from flowtape._recorder import values
 from flowtape._recorder.script.python import failures, shapes
 from flowtape._recorder.script.python.session import AgentError, Scope, scope_for
 from flowtape._recorder.values import UnfitValue, plain
@@ -286,14 +287,14 @@ def _listed(items: Any) -> list[Any] | None:
 
 def _json(value: Any, what: str) -> Any:
     try:
-        return shapes.as_json(value)
+        return values.from_python(value)
     except UnfitValue as error:
         raise TypeError(f"{what} {error}") from None
 
 
 def _text(value: object) -> str:
     try:
-        data = shapes.as_json(value)
+        data = values.from_python(value)
     except UnfitValue:
         return failures.repeatable(value)
     if isinstance(data, str):
