@@ -1,11 +1,10 @@
 """Numbers as people read them, the same in a terminal and in Markdown."""
 
+from flowtape._recorder.text import count, dollars
 from flowtape._recorder.journal.model import Tally
 from flowtape._recorder.journal.summary import Counts, Totals
 
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+NOTHING_KNOWN = "tokens and cost unknown"
 
 
 def duration(seconds: float) -> str:
@@ -21,10 +20,6 @@ def tokens(usage: Tally | Totals) -> str:
     return f"{total:,}" if usage.complete else f"≥{total:,}" if total else "unknown"
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
-
-
 def cost(usage: Tally | Totals) -> str:
     if usage.cost_usd is None:
         return "unknown"
@@ -33,7 +28,7 @@ def cost(usage: Tally | Totals) -> str:
 
 def spending(usage: Tally | Totals) -> str:
     if not usage.complete and not usage.input_tokens + usage.output_tokens:
-        return "tokens and cost unknown"
+        return NOTHING_KNOWN
     cached = f", of which {usage.cache_read_tokens:,} cached" if usage.cache_read_tokens else ""
     parts = f"{usage.input_tokens:,} in{cached}; {usage.output_tokens:,} out"
     price = "cost unknown" if usage.cost_usd is None else cost(usage)

@@ -36,6 +36,12 @@ def summary_of(journal):
     return summary_text(journal.recording, summarise(journal.recording))
 
 
+def test_an_unknown_cost_is_said_once(cli):
+    run = flowtape.run(cli.script(THREE), backend=lambda task: "done")
+    flowtape.resume(run, backend=lambda task: "again", rerun=1)
+    assert cli("show", "last").stdout.count("tokens and cost unknown") == 1
+
+
 def test_redirected_stdout_is_the_result_byte_for_byte(cli):
     text = "a,b\r\n\x0c\x1b[1m\u2067שלום\u2069\0"
     command = [PROGRAM, "run", cli.script(f"return {json.dumps(text)}"), "--backend", "dry"]
@@ -284,7 +290,8 @@ def test_a_fork_that_is_killed_leaves_no_run_and_its_draft_is_cleared_away(cli):
 
     (draft,) = (cli.store / "runs").glob(".*")
     os.utime(draft, (0, 0))
-    flowtape.remove(run)
+    # In another process, since this one looked for abandoned drafts only a moment ago.
+    cli("rm", "--yes", run.run_id)
     assert not os.listdir(cli.store / "runs")
 
 

@@ -34,8 +34,9 @@ def summary_text(recording: Recording, summary: Summary, again: Sequence[str] = 
         totals += f"; {figures.spending(summary.usage)}"
     if (attempts := len(run.own_attempts)) > 1:
         totals += f" (time and tokens of all {attempts} attempts)"
-        if not attempt.dry:
-            totals += f"\nthis attempt: {figures.spending(attempt.usage)}"
+        own = figures.spending(attempt.usage)
+        if not (attempt.dry or own == figures.spending(summary.usage) == figures.NOTHING_KNOWN):
+            totals += f"\nthis attempt: {own}"
     details = [
         totals,
         *(_dry_calls(attempt) if summary.dry else ()),
