@@ -9,6 +9,7 @@ from msgspec import UNSET
 from flowtape._exporters.otel import semconv
 from flowtape._exporters.otel.config import SignalOptions
 from flowtape._recorder.redaction import redactor
+from flowtape._recorder.text import clip
 
 Attributes = dict[str, Any]
 
@@ -26,8 +27,7 @@ class Content:
         if not self._options.content or value is None or value is UNSET:
             return None
         text = self.redact(value if isinstance(value, str) else msgspec.json.encode(value).decode())
-        limit = self._options.content_length
-        return text if len(text) <= limit else text[: limit - 1] + "…"
+        return clip(text, self._options.content_length)
 
     def structure(self, value: Any) -> Any:
         # Phoenix reads only JSON text; the newest conventions allow only the structure itself.

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.options import (
     attempt_option,
     combined,
@@ -14,7 +15,6 @@ from flowtape.cli.options import (
     run_argument,
     trust_files_option,
 )
-from flowtape.cli.text import figures
 from flowtape.cli.text.next_step import command
 from flowtape.cli.text.terminal import indented, inline, say, show, show_json
 from flowtape.operations.apply import Action, EditConflict, apply
@@ -51,7 +51,7 @@ def apply_and_report(
         done, opposite = (
             ("Put edits into", "undo") if action == "apply" else ("Took edits out of", "apply")
         )
-        files = figures.count(len(applied.files), "file")
+        files = count(len(applied.files), "file")
         back = inline(command(opposite, *_same_edits(run, calls, how)))
         say(f"{done} {files} in {inline(applied.folder)}. `{back}` takes that back.")
     else:

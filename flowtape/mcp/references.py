@@ -4,7 +4,6 @@ The server is outside the client's sandbox and deny rules, so it reads no other 
 """
 
 import os
-import threading
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -19,9 +18,6 @@ from flowtape._recorder.script.source import SUFFIXES
 from flowtape._recorder.values import well_formed
 from flowtape.mcp.policy import HOW_TO_READ_ALL, reads_all_projects
 from flowtape.operations import lookup
-
-# Tools run in threads, and two that save one text would share a draft.
-_WRITING = threading.Lock()
 
 
 def run_folder(context: Context, run: str) -> Path:
@@ -78,6 +74,5 @@ def _saved_text(context: Context, text: str) -> Path:
     content = well_formed(text).encode()
     path = context.store.home / "mcp/scripts" / f"{sha256(content).hexdigest()[:16]}.js"
     files.make_folder(path.parent)
-    with _WRITING:
-        files.replace(path, content)
+    files.replace(path, content)
     return path

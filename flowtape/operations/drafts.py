@@ -17,6 +17,7 @@ from flowtape._recorder.check.check import check
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.script.source import Refused, Script, parse_script, source_line
+from flowtape._recorder.text import clip
 from flowtape.operations.dry_run import DryRun, dry_run
 
 FILE = "workflow.js"
@@ -49,7 +50,7 @@ def brief_for(task: str, most_calls: int | None, args: Any, *, has_tools: bool) 
         else "Use as many agent() calls as the task needs.",
         "It is run without `args`, so give each one that it reads a default."
         if args is UNSET
-        else f"Its `args` are: {_cut(msgspec.json.encode(args).decode(), LONGEST_ARGS)}",
+        else f"Its `args` are: {clip(msgspec.json.encode(args).decode(), LONGEST_ARGS)}",
     ]
     if not has_tools:
         rules.append("Its agents have no tools: they see no files, so it cannot have `needs`.")
@@ -79,7 +80,7 @@ async def judge(
     if not problems:
         counted = await dry_run(context, script or text, args, settings)
         problems = [f"In the dry run: {e}" for e in (counted.error, *counted.problems) if e]
-    problems = [_cut(each, LONGEST_PROBLEM) for each in problems[:MOST_PROBLEMS]]
+    problems = [clip(each, LONGEST_PROBLEM) for each in problems[:MOST_PROBLEMS]]
     passed = None if problems else counted
     return Draft(script=text, problems=problems, warnings=found["warning"], counted=passed)
 
@@ -106,7 +107,3 @@ def _parses(text: str) -> bool:
             each.code == "syntax" for each in check(parse_script(text, FILE, "javascript"))
         )
     return False
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else text[:length] + "…"

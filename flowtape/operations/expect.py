@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.text import clip
 
 Expect = str | Iterable[str] | Mapping[str, Any]
 
@@ -76,4 +77,4 @@ def _shown(value: Any) -> str:
     import json
 
     text = "missing" if value is UNSET else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= SHOWN else f"{text[:SHOWN]}…"
+    return clip(text, SHOWN)

@@ -4,15 +4,15 @@ from itertools import groupby
 
 import click
 
+from flowtape._exporters import figures
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.model import Run, Tally
 from flowtape._recorder.journal.summary import count_calls
-from flowtape._recorder.text import clip
+from flowtape._recorder.text import clip, count
 from flowtape._replay.audit.problems import MOST_NAMED
 from flowtape._replay.audit.report import Audit
 from flowtape._replay.audit.waste import Waste
 from flowtape.cli.options import json_option, run_argument
-from flowtape.cli.text import figures
 from flowtape.cli.text.decisions import decision_lines
 from flowtape.cli.text.terminal import inline, one_line, show, show_json
 from flowtape.operations import lookup
@@ -50,7 +50,7 @@ def _lines(report: Audit, run: Run, every_call: bool) -> Iterator[str]:
     broken = any(finding.code == "broken-chain" for finding in report.findings)
     status = "" if broken else f" ({report.status})"
     yield f"{'ok' if report.ok else 'not ok'}: {one_line(report.name)} {report.run_id}{status}"
-    chain = f"chain: {figures.count(report.events, 'event')}"
+    chain = f"chain: {count(report.events, 'event')}"
     yield f"{chain} read, then damage" if broken else f"{chain}, head {report.head}"
     keys = report.keys
     schemes = f" ({', '.join(keys.schemes)})" if keys.schemes else ""
@@ -72,7 +72,7 @@ def _lines(report: Audit, run: Run, every_call: bool) -> Iterator[str]:
 
 
 def _waste_line(waste: Waste, run: Run) -> str:
-    amount = figures.count(waste.tokens, "token")
+    amount = count(waste.tokens, "token")
     if waste.cost_usd is not None:
         amount = figures.cost(Tally(priced_usd=waste.cost_usd))
     named = [

@@ -5,8 +5,8 @@ import click
 
 from flowtape._recorder.check.diagnostics import Diagnostic
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.options import json_option
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import indented, inline, say, show, show_json
 from flowtape.operations.check import check_scripts
 
@@ -60,5 +60,5 @@ def _print(findings: list[Diagnostic], checked: int) -> None:
         show(f"{place}: {each.severity}: {message} [{each.code}]")
     if checked:
         errors = sum(each.severity == "error" for each in findings)
-        counts = figures.count(errors, "error"), figures.count(len(findings) - errors, "warning")
-        say(f"{figures.count(checked, 'script')}: {', '.join(counts)}")
+        counts = count(errors, "error"), count(len(findings) - errors, "warning")
+        say(f"{count(checked, 'script')}: {', '.join(counts)}")

@@ -3,6 +3,7 @@ import sys
 import click
 
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.options import (
     attempt_option,
     complete_call,
@@ -10,7 +11,6 @@ from flowtape.cli.options import (
     run_argument,
     trust_files_option,
 )
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import inline, say, show_json
 from flowtape.operations.checkout import checkout
 from flowtape.operations.recorded_edits import named
@@ -43,10 +43,10 @@ def command(
     done = checkout(context, run, call, folder, attempt=attempt, trust=trust)
     if as_json:
         show_json(done)
-    say(f"Wrote {figures.count(done.files, 'file')} to {inline(done.folder)}.")
+    say(f"Wrote {count(done.files, 'file')} to {inline(done.folder)}.")
     if done.missing:
         say(
-            f"Error: {figures.count(len(done.missing), 'file')} could not be given, as the content"
+            f"Error: {count(len(done.missing), 'file')} could not be given, as the content"
             f" was not kept or the path cannot be written: {inline(named(done.missing))}."
         )
         sys.exit(1)

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 
 import click
 
+from flowtape._exporters import figures
 from flowtape._recorder.context import Context
 from flowtape._replay.compare.diff import CallChange, Calls, Diff, Side, diff
 from flowtape.cli.options import complete_run, json_option
-from flowtape.cli.text import figures
 from flowtape.cli.text.files import NOT_CHECKED
 from flowtape.cli.text.terminal import inline, one_line, show, show_json
 from flowtape.operations.later_prices import open_priced

@@ -5,8 +5,8 @@ import click
 
 from flowtape._exporters.otlp.destinations import SendResult
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.options import complete_run, json_option, otlp_options
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import say, show_json
 from flowtape.operations.export import Exported, RunExport, Unreadable, export
 
@@ -66,15 +66,15 @@ def _totals(runs: list[RunExport]) -> Iterator[str]:
         noun, sent = _NOUNS[signal], [each.sent for each in outcomes if each.sent]
         failed = [each for each in outcomes if each.error]
         if sent:
-            of = figures.count(len(sent), "run")
-            yield f"sent {figures.count(sum(sent), noun)} of {of} to {place}"
+            of = count(len(sent), "run")
+            yield f"sent {count(sum(sent), noun)} of {of} to {place}"
         elif any(each.skipped for each in outcomes):
             yield f"{place} takes no metrics"
         elif not failed:
             yield f"no new {noun}s for {place} (--force sends all again)"
         yield from _first(list(map(_complaint, failed)), "runs that failed; --json lists them")
     if going := sum(run.may_be_running for run in runs):
-        yield f"{figures.count(going, 'run')} may still be running. Export again for the rest."
+        yield f"{count(going, 'run')} may still be running. Export again for the rest."
     yield from _first([each for run in runs for each in run.warnings], "warnings")
 
 
@@ -93,7 +93,7 @@ def _lines(run: RunExport) -> Iterator[str]:
     for outcome in run.outcomes:
         noun = _NOUNS[outcome.signal]
         if outcome.sent:
-            yield f"{name}: sent {figures.count(outcome.sent, noun)} to {outcome.destination}"
+            yield f"{name}: sent {count(outcome.sent, noun)} to {outcome.destination}"
         if outcome.error:
             yield _complaint(outcome)
         elif outcome.skipped:

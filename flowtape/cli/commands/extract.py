@@ -1,8 +1,8 @@
 import click
 
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.options import attempt_option, json_option, run_argument
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import inline, say, show_json
 from flowtape.operations.extract import extract
 
@@ -22,5 +22,5 @@ def command(context: Context, run: str, folder: str, attempt: int | None, as_jso
     done = extract(context, run, folder, attempt)
     if as_json:
         show_json(done)
-    calls, files = figures.count(done.calls, "call"), figures.count(len(done.files), "file")
+    calls, files = count(done.calls, "call"), count(len(done.files), "file")
     say(f"Wrote {files}, with {calls}, to {inline(done.folder)}.")

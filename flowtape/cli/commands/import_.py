@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
+from flowtape._exporters import figures
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.options import json_option
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import indented, one_line, say, show, show_json, table
 from flowtape.operations.import_runs import Copied, Imported, Skipped, import_runs, source_folder
 
@@ -46,7 +47,7 @@ def command(context: Context, path: Path | None, as_json: bool) -> None:
     counts = (done.new, done.updated, done.unchanged, len(done.errors))
     words = zip(counts, ("new", "updated", "unchanged", "failed"), strict=True)
     tally = ", ".join(f"{number:,} {word}" for number, word in words if number)
-    say(f"Found {figures.count(len(found), 'run')} under {top}{tally and ': '}{tally}.")
+    say(f"Found {count(len(found), 'run')} under {top}{tally and ': '}{tally}.")
     sys.exit(0 if done.ok else 1)
 
 

@@ -5,8 +5,8 @@ import click
 from msgspec.structs import asdict
 
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape.cli.list_options import MOST_LISTED, list_options
-from flowtape.cli.text.figures import count
 from flowtape.cli.text.runs import runs_table
 from flowtape.cli.text.terminal import inline, say, show, show_json
 from flowtape.operations import runs

@@ -4,9 +4,9 @@ import sys
 import click
 
 from flowtape._recorder.context import Context
+from flowtape._recorder.text import count
 from flowtape._replay.replayer import Replay
 from flowtape.cli.options import attempt_option, json_option, run_argument, trust_option
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import indented, say, show_json, show_value
 from flowtape.operations.replay import replay
 
@@ -51,5 +51,5 @@ def _verdict(report: Replay) -> str:
     ending = "" if report.returned else ", as far as it was recorded"
     if report.error:
         ending = f", down to its error ({report.error})"
-    calls = figures.count(report.calls, "call")
+    calls = count(report.calls, "call")
     return f"identical: {calls} of {report.run_id}, attempt {report.attempt}{ending}"

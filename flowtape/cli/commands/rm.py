@@ -4,8 +4,8 @@ import click
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.text import count
 from flowtape.cli.options import complete_run, json_option
-from flowtape.cli.text import figures
 from flowtape.cli.text.runs import runs_table
 from flowtape.cli.text.terminal import inline, say, show_json
 from flowtape.operations.remove import removable, remove
@@ -37,13 +37,13 @@ def command(
     trees = [inline(str(tree.folder)) for each in removals for tree in each.worktrees]
     if not yes:
         say(runs_table([entry_of(context.store, each.folder.name) for each in removals]))
-        also = f" and {figures.count(len(trees), 'worktree')}" if worktrees and trees else ""
-        if not _confirm(f"Remove {figures.count(len(removals), 'run')}{also} for good?"):
+        also = f" and {count(len(trees), 'worktree')}" if worktrees and trees else ""
+        if not _confirm(f"Remove {count(len(removals), 'run')}{also} for good?"):
             say("Nothing was removed.")
             sys.exit(1)
         if trees and not worktrees and sys.stdin.isatty():
             say("\n".join(trees))
-            kept = figures.count(len(trees), "kept worktree")
+            kept = count(len(trees), "kept worktree")
             worktrees = _confirm(f"Also remove {kept}, with the branches and all work in them?")
     for run_id in remove(context, removals, with_worktrees=worktrees):
         say(f"removed {run_id}")

@@ -2,8 +2,8 @@ import click
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.model import Attempt
+from flowtape._recorder.text import count
 from flowtape.cli.options import json_option, run_argument
-from flowtape.cli.text import figures
 from flowtape.cli.text.steered import steered_text
 from flowtape.cli.text.terminal import say, show_json
 from flowtape.operations.steer import stop
@@ -36,4 +36,4 @@ def command(
 
 
 def _say_what_is_left(attempt: Attempt) -> None:
-    say(f"Waiting for {figures.count(attempt.open_tries, 'call')} in flight; --now does not.")
+    say(f"Waiting for {count(attempt.open_tries, 'call')} in flight; --now does not.")

@@ -10,13 +10,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from flowtape._exporters import figures
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.text import count
 from flowtape.cli import ending
 from flowtape.cli.attempt_options import attempt_options
 from flowtape.cli.foreground import Foreground
-from flowtape.cli.text import figures, next_step
+from flowtape.cli.text import next_step
 from flowtape.cli.text.terminal import indented, one_line, quoted, say, show_json, show_value, table
 from flowtape.operations.signals import until_signalled
 from flowtape.operations.start import run
@@ -108,13 +110,13 @@ async def _notices(told: set[str], recording: Recording) -> AsyncIterator[None]:
 
 
 def _summary(written: Written) -> str:
-    rounds, spent = figures.count(written.rounds, "round"), figures.spending(written.usage)
+    rounds, spent = count(written.rounds, "round"), figures.spending(written.usage)
     how = f"in {rounds}, as {written.run_id}: {spent}"
     if not written.ok:
         problems = (indented(f"Error: {each}") for each in written.problems)
         shown = f"next: {next_step.command('show', written.run_id)}"
         return "\n".join([*problems, f"No script was written {how}.", shown])
-    lines = [f"Written {how}.\nOn placeholders it makes {figures.count(written.calls, 'call')}."]
+    lines = [f"Written {how}.\nOn placeholders it makes {count(written.calls, 'call')}."]
     rows = [
         [
             *(one_line(each or "-", 40) for each in (row.phase, row.backend, row.model)),

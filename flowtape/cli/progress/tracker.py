@@ -7,6 +7,7 @@ So progress costs the same at call 100,000 as at call 1.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
+from flowtape._exporters import figures
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.engine.caps import Caps
 from flowtape._recorder.journal import events as ev
@@ -14,7 +15,6 @@ from flowtape._recorder.journal import silence
 from flowtape._recorder.journal.call_report import STATES, State, state_of
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape.cli.text import figures
 
 _MOVES = (ev.CallMade, ev.TryStarted, ev.Answered, ev.Reused, ev.CallCancelled)
 _OF_A_CALL = (*_MOVES, ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed)

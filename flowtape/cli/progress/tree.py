@@ -6,11 +6,12 @@ from itertools import islice, zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
+from flowtape._exporters import figures
 from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal.call_report import State, state_of
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.text import count
 from flowtape.cli.progress.tracker import CallTracker, Phase, tally
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import one_line
 
 # A text and its style. Text is never parsed for markup.
@@ -42,7 +43,7 @@ def frame(tracker: CallTracker, statuses: Collection[str], width: int, height: i
     rows = rows_in(height)
     phases, hidden = _choose_phases(tracker, max(1, rows // 3))
     planned = [each for each in tracker.attempt.started.script.phases if each not in tracker.phases]
-    above = [[(f"… {figures.count(hidden, 'other phase')}", "dim")]] if hidden else []
+    above = [[(f"… {count(hidden, 'other phase')}", "dim")]] if hidden else []
     below = [[("· then " + ", ".join(map(one_line, planned)), "dim")]] if planned else []
     below = below if tracker.live else []
     chosen = _choose_calls(phases, statuses, rows - len(phases) - len(above) - len(below))

@@ -6,14 +6,15 @@ from textwrap import indent
 import msgspec
 from msgspec import UNSET
 
+from flowtape._exporters import figures
 from flowtape._exporters.text import as_text
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal.call_report import CallReport, TryReport, describe
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape.cli.text import figures
+from flowtape._recorder.text import count
 from flowtape.cli.text.files import NOT_CHECKED, file_sections
-from flowtape.cli.text.terminal import inline, one_line, section, table
+from flowtape.cli.text.terminal import inline, moment, one_line, section, table
 from flowtape.operations.calls import transcript_of
 
 # The most lines shown of each turn of a transcript. The prompt and the result are never cut.
@@ -40,7 +41,7 @@ def call_text(call: Call, recording: Recording, everything: bool) -> str:
         details = "\n".join(_try_details(each, recording, None if everything else MOST_LINES))
         parts.append(section(f"try {number}: {_try_headline(each)}", details))
     if (order := (call.origin or call).order) and order.action == "answer":
-        given = f"answer by {one_line(order.by)}, {figures.moment(order.time)}"
+        given = f"answer by {one_line(order.by)}, {moment(order.time)}"
         parts.append(section(given, as_text(order.value)))
     elif report.error:
         parts.append(section(f"error ({report.error.kind})", report.error.message))
@@ -67,7 +68,7 @@ def _facts(report: CallReport) -> Iterator[tuple[str, str | None]]:
         queued = figures.duration((report.started_at - report.made_at) / SECOND)
         until = now() if report.state == "running" else report.ended_at
         ran = f", ran {figures.duration((until - report.started_at) / SECOND)}" if until else ""
-        yield "time", f"{figures.moment(report.made_at)}, queued {queued}{ran}"
+        yield "time", f"{moment(report.made_at)}, queued {queued}{ran}"
         yield "spent", None if report.dry else figures.spending(report.usage)
     if report.tries:
         yield "files", _files(report)
@@ -79,7 +80,7 @@ def _facts(report: CallReport) -> Iterator[tuple[str, str | None]]:
 def _files(report: CallReport) -> str:
     if files := report.files:
         if files.changed:
-            return f"it changed {figures.count(len(files.changed), 'file')}"
+            return f"it changed {count(len(files.changed), 'file')}"
         if report.state in ("done", "reused", "failed", "cancelled"):
             return "it changed no recorded files" if report.wrote else "it changed no files"
     guess = "it may have changed files" if report.wrote else "it changed no files"
@@ -94,7 +95,7 @@ def _try_headline(try_: TryReport) -> str:
         parts.append(figures.duration((try_.ended_at - try_.started_at) / SECOND))
     if try_.requests:
         usage = Tally.of(request.usage for request in try_.requests)
-        parts += [figures.count(len(try_.requests), "request"), f"{figures.tokens(usage)} tokens"]
+        parts += [count(len(try_.requests), "request"), f"{figures.tokens(usage)} tokens"]
     return ", ".join(parts)
 
 

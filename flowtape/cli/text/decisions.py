@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from flowtape._exporters import figures
 from flowtape._recorder.journal.model import Run, Tally
 from flowtape._replay.audit.reasons import Decision
-from flowtape.cli.text import figures
 from flowtape.cli.text.terminal import inline, one_line
 from flowtape.operations.plan import Plan
 

@@ -1,19 +1,19 @@
 """An estimate as text."""
 
-from flowtape.cli.text import figures
+from flowtape._recorder.text import count, dollars
 from flowtape.cli.text.terminal import inline, one_line, table
 from flowtape.operations.estimate import Estimate, Row
 
 
 def estimate_text(estimate: Estimate) -> str:
-    calls = figures.count(estimate.calls, "call")
+    calls = count(estimate.calls, "call")
     lines = [f"{one_line(estimate.name)}: {'at least ' * bool(estimate.error)}{calls} in a dry run"]
     if estimate.rows:
         columns = ["PHASE", "BACKEND", "MODEL", "CALLS", *["COST"] * bool(estimate.runs)]
         rows = (_cells(row)[: len(columns)] for row in estimate.rows)
         lines += ["", table(columns, rows, ("CALLS", "COST")), ""]
     if estimate.runs:
-        source = figures.count(len(estimate.runs), "earlier run")
+        source = count(len(estimate.runs), "earlier run")
         rest = "" if estimate.complete else " + unknown"
         lines.append(f"cost: {_range(estimate)}{rest}, going by {source}")
     else:
@@ -31,5 +31,5 @@ def _cells(row: Row) -> list[str]:
 def _range(of: Estimate | Row) -> str:
     if of.low_usd is None or of.high_usd is None:
         return "unknown"
-    low, high = figures.dollars(of.low_usd), figures.dollars(of.high_usd)
+    low, high = dollars(of.low_usd), dollars(of.high_usd)
     return f"about {low}" if low == high else f"{low} to {high}"

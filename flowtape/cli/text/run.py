@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from flowtape._exporters import figures
 from flowtape._exporters.text import as_text
 from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
@@ -17,10 +18,9 @@ from flowtape._recorder.journal.call_report import (
 from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.summary import answered_by, summarise
-from flowtape.cli.text import figures
 from flowtape.cli.text.files import changed_line
 from flowtape.cli.text.summary import summary_text
-from flowtape.cli.text.terminal import inline, one_line, section, table
+from flowtape.cli.text.terminal import answerers_text, inline, moment, one_line, section, table
 from flowtape.operations.calls import choose_calls
 
 MOST_CALLS = 50
@@ -70,11 +70,11 @@ def _setting(recording: Recording, attempt: Attempt) -> Iterator[str]:
     is_all_reused = attempt.calls and all(call.origin for call in attempt.calls)
     yield (
         f"attempt {attempt.number} of {len(recording.run.attempts)}"
-        f" ({attempt_status(recording, attempt)}), started {figures.moment(started.at)}"
+        f" ({attempt_status(recording, attempt)}), started {moment(started.at)}"
         + (f" on {backend}" if backend and not is_all_reused else "")
     )
     if answerers := answered_by(attempt):
-        yield f"answered by {figures.answerers(answerers)}"
+        yield f"answered by {answerers_text(answerers)}"
     if ended and ended.error and attempt is not recording.run.latest:
         yield f"it ended with: {ended.error.message}"
     commit = f" at {started.git_commit[:10]}" if started.git_commit else ""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from flowtape.cli.text import figures
-from flowtape.cli.text.terminal import one_line, table
+from flowtape._exporters import figures
+from flowtape.cli.text.terminal import moment, one_line, table
 from flowtape.operations.runs import Damaged, Entry
 
 HEADERS = ("RUN", "STATUS", "WORKFLOW", "STARTED", "TIME", "CALLS", "TOKENS", "COST", "BACKEND")
@@ -24,7 +24,7 @@ def _row(entry: Entry) -> list[str]:
         one_line(entry.run_id),
         entry.status,
         one_line(entry.name, 32),
-        figures.moment(entry.started_at) if entry.started_at else "",
+        moment(entry.started_at) if entry.started_at else "",
         figures.duration(entry.seconds),
         f"{entry.calls.total:,}",
         figures.tokens(usage) if known else "-",

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from flowtape._exporters import figures
 from flowtape._recorder.journal.authored import edits_of_run, last_real_attempt
 from flowtape._recorder.journal.model import Attempt, Call, Run
 from flowtape._recorder.journal.recording import Recording
@@ -13,10 +14,10 @@ from flowtape._recorder.journal.summary import FailedCall, Summary
 from flowtape._recorder.reuse.unfinished import can_go_on
 from flowtape._recorder.script.source import locate
 from flowtape._recorder.settings import DRY
-from flowtape.cli.text import figures
+from flowtape._recorder.text import count
 from flowtape.cli.text.files import NOT_CHECKED
 from flowtape.cli.text.next_step import command, next_step, reference_of
-from flowtape.cli.text.terminal import inline, one_line, quoted
+from flowtape.cli.text.terminal import answerers_text, inline, moment, one_line, quoted
 
 MOST_LISTED = 10
 
@@ -66,7 +67,7 @@ def _dry_calls(attempt: Attempt) -> Iterator[str]:
         for call in attempt.calls
     )
     for (phase, model), number in list(groups.items())[: 5 * MOST_LISTED]:
-        yield f"  {one_line(phase)}: {figures.count(number, 'call')} to {one_line(model)}"
+        yield f"  {one_line(phase)}: {count(number, 'call')} to {one_line(model)}"
 
 
 def _answerers(attempt: Attempt, summary: Summary) -> Iterator[str]:
@@ -74,14 +75,14 @@ def _answerers(attempt: Attempt, summary: Summary) -> Iterator[str]:
     settings, answerers = attempt.started.settings, summary.answered_by or []
     is_as_set = (summary.backend, summary.model) == (settings.backend, settings.model)
     if answerers and (len(answerers) > 1 or not (is_as_set or answerers[0].backend == DRY)):
-        yield f"answered by {figures.answerers(answerers)}"
+        yield f"answered by {answerers_text(answerers)}"
 
 
 def _failures(failures: list[FailedCall]) -> Iterator[str]:
     if failures:
         kinds = Counter(failed.kind for failed in failures)
         causes = ", ".join(f"{number:,} {one_line(kind)}" for kind, number in kinds.most_common())
-        yield f"{figures.count(len(failures), 'call')} went wrong ({causes}):"
+        yield f"{count(len(failures), 'call')} went wrong ({causes}):"
         yield from _listed(
             [
                 f"call {each.call} [{one_line(each.label)}] {one_line(each.message, 200)}"
@@ -93,7 +94,7 @@ def _failures(failures: list[FailedCall]) -> Iterator[str]:
 def _stopped_after_writing(attempt: Attempt) -> Iterator[str]:
     tried = (call for call in attempt.calls if call.tries)
     if calls := [call for call in tried if _was_cut_off(call) and _began_to_write(call)]:
-        yield f"{figures.count(len(calls), 'call')} stopped after writing, perhaps halfway:"
+        yield f"{count(len(calls), 'call')} stopped after writing, perhaps halfway:"
         yield from _listed([f"call {call.number} [{one_line(call.label)}]" for call in calls])
 
 
@@ -116,7 +117,7 @@ def _questions(run: Run, attempt: Attempt) -> Iterator[str]:
     if waiting := [call for call in attempt.calls if call.cancelled and call.state == "waiting"]:
         # Without a line of their own above them, they would read as part of the list before.
         if not ((error := attempt.ended and attempt.ended.error) and error.kind == "waiting"):
-            yield f"{figures.count(len(waiting), 'call')} asked a person:"
+            yield f"{count(len(waiting), 'call')} asked a person:"
         yield from _listed([_question(run, call) for call in waiting])
 
 
@@ -131,21 +132,21 @@ def _question(run: Run, call: Call) -> str:
 
 def _swallowed(attempt: Attempt) -> Iterator[str]:
     if errors := attempt.swallowed_errors:
-        yield f"the script went on after {figures.count(len(errors), 'error')} of its own:"
+        yield f"the script went on after {count(len(errors), 'error')} of its own:"
         yield from _listed([one_line(text, 200) for text in errors])
 
 
 def _files(recording: Recording, summary: Summary) -> Iterator[str]:
     if edits := edits_of_run(recording.run, last_real_attempt(recording.run)):
         look = command("changes", reference_of(recording))
-        yield inline(f"{figures.count(len(edits), 'file')} changed: {look}")
+        yield inline(f"{count(len(edits), 'file')} changed: {look}")
     if not summary.files_checked:
         yield f"{NOT_CHECKED}: some results were recorded without their files"
     for tree in summary.worktrees:
         where = inline(f"{tree.path} (from {tree.base[:10]})")
         yield f"worktree kept{', abandoned' * tree.abandoned} [{one_line(tree.label)}]: {where}"
     if saving := summary.cacheable:
-        calls, usage = figures.count(saving.calls, "call"), saving.usage
+        calls, usage = count(saving.calls, "call"), saving.usage
         cost = "" if usage.cost_usd is None else f", {figures.cost(usage)}"
         known = usage.input_tokens or usage.output_tokens
         yield f"--cache could have saved up to {calls}" + (
@@ -170,4 +171,4 @@ def _cause(run: Run, attempt: Attempt) -> Iterator[str]:
     ):
         yield quoted(f"\n{error.stack}")[1:]
     if error.resets_at:
-        yield f"It is expected to lift at {figures.moment(error.resets_at)}."
+        yield f"It is expected to lift at {moment(error.resets_at)}."

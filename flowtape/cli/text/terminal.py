@@ -5,6 +5,7 @@ Data goes to stdout, and progress and errors go to stderr.
 
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,9 @@ from typing import Any
 import msgspec
 
 from flowtape._exporters.text import safe
-from flowtape._recorder.text import text_width
+from flowtape._recorder.clock import SECOND
+from flowtape._recorder.journal.summary import Answerer
+from flowtape._recorder.text import count, text_width
 
 # The characters that `safe` spells out and a JSON encoder leaves as they are, in UTF-8.
 _UNSAFE_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
@@ -40,6 +43,15 @@ def one_line(text: str, length: int = 80) -> str:
     """Return the start of a text as one safe line."""
     line = safe(" ".join(text[: 4 * length].split()))
     return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def moment(at: int) -> str:
+    """Return a journal's time in the local time zone."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at / SECOND))
+
+
+def answerers_text(listed: Sequence[Answerer]) -> str:
+    return ", ".join(f"{one_line(each.name)} ({count(each.calls, 'call')})" for each in listed[:10])
 
 
 def show(text: str = "") -> None:

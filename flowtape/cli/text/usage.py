@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from flowtape._exporters import figures
 from flowtape._exporters.usage import TAG, Report, Row
 from flowtape._recorder.journal.model import Tally
 from flowtape._recorder.project import CONFIG_FILE
-from flowtape.cli.text import figures
+from flowtape._recorder.text import count, dollars
 from flowtape.cli.text.terminal import one_line, table
 from flowtape.operations.usage import Sums
 
@@ -34,7 +35,7 @@ def requests_table(sums: Sums) -> str:
             str(record["call"]),
             *(_name(record[field], 30) for field in ("phase", "label", "model")),
             *(f"{record[field]:,}" if known else "unknown" for field in _TOKENS),
-            "unknown" if cost is None else figures.dollars(cost),
+            "unknown" if cost is None else dollars(cost),
         ]
 
     names = ["at (UTC)", "run", "attempt", "call", "phase", "label", "model"]
@@ -58,7 +59,7 @@ def remarks(sums: Sums) -> Iterator[str]:
         models = ", ".join(one_line(model) for model in summed.unpriced[:5])
         yield f"No price is known for {models}. Set one under [prices] in {CONFIG_FILE}."
     if sums.dry_runs:
-        yield f"Not counted: {figures.count(sums.dry_runs, 'dry run')}."
+        yield f"Not counted: {count(sums.dry_runs, 'dry run')}."
 
 
 def _name(name: str | None, length: int = 60) -> str:
