@@ -5,8 +5,9 @@ import os
 import re
 import stat
 from codecs import BOM_UTF8
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import msgspec
 
@@ -48,3 +49,13 @@ def object_in(path: Path, *keys: str) -> dict[str, Any]:
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def open_inside(folder: Path, name: str) -> TextIO:
+    """Open a text that someone else named. Raise OSError also if it lies outside the folder."""
+    # A name can hold a null byte or lead into a loop of links.
+    with suppress(ValueError, RuntimeError):
+        path = (folder / name).resolve()
+        if path.is_relative_to(folder.resolve()) and path.is_file():
+            return path.open(encoding="utf-8-sig", errors="replace")
+    raise FileNotFoundError(name)

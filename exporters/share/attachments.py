@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.reading import open_inside
 from flowtape._recorder.workspace.contents import RunContents
 
 # The fields that are kept of each kind of block in a message.
@@ -59,12 +60,8 @@ def attachments_of(recording: Recording) -> Attachments:
 
 
 def _rows(folder: Path, name: str) -> Iterator[Any]:
-    # The journal may be someone else's, and a name can hold a null byte or lead anywhere.
-    with suppress(OSError, ValueError, RuntimeError):
-        path = (folder / name).resolve()
-        if path.is_relative_to(folder.resolve()) and path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as lines:
-                yield from filter(None, map(_row, lines))
+    with suppress(OSError, ValueError, RecursionError), open_inside(folder, name) as lines:
+        yield from filter(None, map(_row, lines))
 
 
 def _row(line: str) -> Any:

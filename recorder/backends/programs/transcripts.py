@@ -12,6 +12,8 @@ from typing import Any
 import orjson
 from msgspec import Struct
 
+from flowtape._recorder.reading import open_inside
+
 
 class Turn(Struct, frozen=True):
     # user, agent, thinking, tool or output.
@@ -28,13 +30,9 @@ def read_transcript(
     folder: Path, name: str, wanted: Callable[[str], object] | None = None
 ) -> Transcript | None:
     """Return None for a file that is missing, or is not the run's own. `wanted` chooses lines."""
-    # A name can hold a null byte or lead into a loop of links.
-    with suppress(OSError, ValueError, RuntimeError):
-        path = (folder / name).resolve()
-        if path.is_relative_to(folder.resolve()) and path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as lines:
-                turns = [turn for line in filter(wanted, lines) for turn in _turns(line)]
-                return Transcript(str(path), turns)
+    with suppress(OSError, ValueError, RecursionError), open_inside(folder, name) as lines:
+        turns = [turn for line in filter(wanted, lines) for turn in _turns(line)]
+        return Transcript(lines.name, turns)
     return None
 
 
