@@ -10,7 +10,7 @@ from flowtape._recorder.check.check import check
 from flowtape._recorder.check.diagnostics import Diagnostic
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import ScriptError
-from flowtape._recorder.script.source import Refused
+from flowtape._recorder.script.source import InvalidScript
 from flowtape._recorder.values import well_formed
 from flowtape.operations import lookup
 
@@ -45,7 +45,7 @@ def check_scripts(context: Context, references: Iterable[lookup.Reference]) -> C
 def _check(context: Context, reference: lookup.Reference) -> list[Diagnostic]:
     try:
         findings = check(lookup.find_script(context, reference))
-    except Refused as refused:
+    except InvalidScript as refused:
         findings = check(refused)
     # A file is named as it was given, so that an editor can open it from the same folder.
     path, given = (well_formed(os.fspath(each)) for each in (context.path(reference), reference))

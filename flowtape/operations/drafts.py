@@ -16,7 +16,7 @@ from msgspec import UNSET, Struct
 from flowtape._recorder.check.check import check
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import ScriptError
-from flowtape._recorder.script.source import Refused, Script, parse_script, source_line
+from flowtape._recorder.script.source import InvalidScript, Script, parse_script, source_line
 from flowtape._recorder.text import clip
 from flowtape.operations.dry_run import DryRun, dry_run
 
@@ -66,7 +66,7 @@ async def judge(
     script: Script | None = None
     try:
         findings = check(script := parse_script(text, FILE, "javascript"))
-    except Refused as refused:
+    except InvalidScript as refused:
         findings = check(refused)
     except ScriptError as error:
         return Draft(script=text, problems=[str(error)])

@@ -7,14 +7,20 @@ from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.check.diagnostics import Diagnostic, diagnostic
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.script.host import Host
-from flowtape._recorder.script.source import Refused, Script, language_of, parse_script, source_line
+from flowtape._recorder.script.source import (
+    InvalidScript,
+    Script,
+    language_of,
+    parse_script,
+    source_line,
+)
 from flowtape._recorder.settings import Settings
 
 # The Python findings that stop a run. The rest are warnings: at worst a replay diverges.
 _PYTHON_ERRORS = {"coroutine-in-parallel", "invalid-schema", "invalid-option", "invalid-command"}
 
 
-def check(script: Script | Refused) -> list[Diagnostic]:
+def check(script: Script | InvalidScript) -> list[Diagnostic]:
     """Return the findings, in the order of the file, for a script or for one that was refused."""
     if isinstance(script, Script):
         is_python = script.ref.language == "python"
@@ -42,7 +48,7 @@ def _javascript(text: str, path: str) -> Iterator[Diagnostic]:
 
     try:
         syntax = Syntax(text, path)
-    except Refused as refused:
+    except InvalidScript as refused:
         yield _refusal(refused, "syntax")
         return
     ref = ev.ScriptRef(name="", description="", path=path, source="", language="javascript")
@@ -51,7 +57,7 @@ def _javascript(text: str, path: str) -> Iterator[Diagnostic]:
         _, statement = meta.read_meta(syntax)
         # The meta alone, so that no fault in the body hides one in it.
         ref = parse_script(syntax.source[: statement.end_byte].decode(), path, "javascript").ref
-    except Refused as refused:
+    except InvalidScript as refused:
         refusals.append(_refusal(refused, "meta"))
     yield from refusals
     body = meta.body_of(syntax, meta.module_syntax(syntax))
@@ -70,10 +76,10 @@ def _compile(script: Script) -> Iterator[Diagnostic]:
 
     try:
         wait_for(load())
-    except Refused as refused:
+    except InvalidScript as refused:
         yield _refusal(refused, "syntax")
 
 
-def _refusal(refused: Refused, code: str) -> Diagnostic:
+def _refusal(refused: InvalidScript, code: str) -> Diagnostic:
     assert refused.failure.position
     return diagnostic(refused.failure.position, "error", code, refused.failure.message)

@@ -8,7 +8,7 @@ import os
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.script.saved import SavedWorkflows
-from flowtape._recorder.script.source import Refused, Script, read_script
+from flowtape._recorder.script.source import InvalidScript, Script, read_script
 from flowtape._recorder.values import well_formed
 
 
@@ -35,7 +35,9 @@ def find_child(asked: ev.ChildAsked, saved: SavedWorkflows, language: ev.Languag
 
 def failure_of(asked: ev.ChildAsked, error: ScriptError) -> ev.Failure:
     # Without the quoted source line: through that, a script could read any file.
-    message = f"{asked.path}: {error.failure.message}" if isinstance(error, Refused) else error
+    message = (
+        f"{asked.path}: {error.failure.message}" if isinstance(error, InvalidScript) else error
+    )
     return ev.Failure(kind="child", message=well_formed(str(message)))
 
 

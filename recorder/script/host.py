@@ -16,7 +16,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import content_id
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.child import OUT_OF_MEMORY, encode_limits
-from flowtape._recorder.script.source import Refused, Script
+from flowtape._recorder.script.source import InvalidScript, Script
 from flowtape._recorder.script.spawn import spawn
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.values import has_more_items
@@ -161,7 +161,7 @@ class Host:
         path = self._script.ref.path
         if error.kind not in DEATHS:
             top = ev.Position(file=path, line=1, column=1)
-            return Refused(error.message, error.position or top, self._script.text)
+            return InvalidScript(error.message, error.position or top, self._script.text)
         if error.kind != "script_crash":
             return ScriptError(f"{path} could not be compiled. {error.message}")
         if self._process.status() in (-signal.SIGSEGV, -signal.SIGBUS):

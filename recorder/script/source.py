@@ -34,7 +34,7 @@ class Script(Struct, frozen=True):
     calls: tuple[Span, ...] = ()
 
 
-class Refused(ScriptError):
+class InvalidScript(ScriptError):
     """A script that cannot be launched, and the place that is at fault."""
 
     def __init__(
@@ -77,7 +77,7 @@ def parse_script(text: str, path: str, language: ev.Language) -> Script:
     for field in ("name", "description"):
         if not isinstance(meta.get(field), str) or not meta[field].strip():
             message = f"meta needs a `{field}` that is a non-empty string"
-            raise Refused(message, position, text, in_meta=True)
+            raise InvalidScript(message, position, text, in_meta=True)
     ref = ev.ScriptRef(
         name=meta["name"],
         description=meta["description"],

@@ -12,7 +12,7 @@ from flowtape._recorder import values
 from flowtape._recorder.check.javascript import rules as lint
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.script.javascript.syntax import Syntax
-from flowtape._recorder.script.source import Refused, parse_script
+from flowtape._recorder.script.source import InvalidScript, parse_script
 
 META = "export const meta = { name: 'a', description: 'b' }\n"
 
@@ -98,7 +98,7 @@ def test_a_literal_has_the_value_that_the_engine_gives_it(literal):
 @settings(max_examples=150)
 @given(literals(faulty=True))
 def test_a_doubtful_literal_is_refused_or_read_as_the_engine_reads_it(literal):
-    with suppress(Refused):
+    with suppress(InvalidScript):
         read, evaluated = read_and_evaluated(literal)
         assert read == evaluated
 
@@ -119,7 +119,7 @@ def test_any_text_is_read_or_refused_at_a_place_within_it(start, rest):
     lint.lint(Syntax(text, "flow.js"), ("a",))
     try:
         assert parse(text).body.count("\n") == text.count("\n")
-    except Refused as refused:
+    except InvalidScript as refused:
         position = refused.failure.position
         assert position.column <= len(text.split("\n")[position.line - 1]) + 1
 
@@ -130,7 +130,7 @@ def test_a_broken_body_is_never_blamed_on_a_sound_meta(meta, rest):
     text = f"{meta}let y = {rest}"
     try:
         assert parse(text).meta == {"name": "a", "description": "b"}
-    except Refused as refused:
+    except InvalidScript as refused:
         assert refused.failure.message.startswith(("a workflow cannot import", "`meta` is"))
 
 
@@ -168,14 +168,14 @@ def test_banned_words_are_fine_where_they_are_not_syntax(body):
     ids=lambda value: str(value)[:20],
 )
 def test_what_json_or_strict_mode_would_read_otherwise_is_refused(value, column, words):
-    with pytest.raises(Refused, match=words) as refused:
+    with pytest.raises(InvalidScript, match=words) as refused:
         parse(f"export const meta = {{ name: 'a', description: 'b', value:\n{value} }}")
     position = refused.value.failure.position
     assert (position.line, position.column) == (2, column)
 
 
 def test_a_line_that_javascript_joins_to_the_meta_asks_for_a_semicolon():
-    with pytest.raises(Refused, match="put a `;` there"):
+    with pytest.raises(InvalidScript, match="put a `;` there"):
         parse(META + "(async () => {})()")
 
 
@@ -203,5 +203,5 @@ def test_large_scripts_are_read_up_to_the_limit_and_refused_past_it():
 
 
 def test_text_that_would_take_hours_to_parse_is_refused():
-    with pytest.raises(Refused, match="never closed"):
+    with pytest.raises(InvalidScript, match="never closed"):
         parse(META + "/* " * 30_000)

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -165,3 +166,8 @@ def test_odd_input_from_the_plugin_is_explained(requests):
     given = f'{{"session": "s", "run": "r", "requests": {requests}}}'
     with pytest.raises(InputError, match="cannot read"):
         hooks.answer(Context.current(), "price", given.encode())
+
+
+def test_inline_toml_reads_back_as_it_was_given():
+    value = {"a.b": [{"c": '\x7f\n"é😀'}, 1.5, True], "lone": "\ud800"}
+    assert tomllib.loads(f"v={config_files.inline_toml(value)}")["v"] == value | {"lone": "?"}

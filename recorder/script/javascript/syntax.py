@@ -9,7 +9,7 @@ import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.script.source import Refused
+from flowtape._recorder.script.source import InvalidScript
 
 GRAMMAR = Language(tree_sitter_javascript.language())
 
@@ -37,7 +37,7 @@ class Syntax:
         return ev.Position(file=self.path, line=row + 1, column=len(before) + 1)
 
     def refuse(self, message: str, node: Node) -> NoReturn:
-        raise Refused(message, self.position(node), self.text)
+        raise InvalidScript(message, self.position(node), self.text)
 
     def _parse(self) -> Node:
         # The grammar takes a NUL for the end of the file.
@@ -53,7 +53,7 @@ class Syntax:
         root = Parser(GRAMMAR).parse(read).root_node
         if reads_left <= 0:
             message = "this cannot be parsed; look for a comment or a string that is never closed"
-            raise Refused(message, ev.Position(file=self.path, line=1, column=1), self.text)
+            raise InvalidScript(message, ev.Position(file=self.path, line=1, column=1), self.text)
         return root
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, NoReturn
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.script.source import Refused
+from flowtape._recorder.script.source import InvalidScript
 from flowtape._recorder.values import well_formed
 
 
@@ -22,7 +22,7 @@ class Syntax:
         except SyntaxError as error:
             line, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
             at = ev.Position(file=path, line=line, column=column)
-            raise Refused(f"{type(error).__name__}: {error.msg}", at, text) from None
+            raise InvalidScript(f"{type(error).__name__}: {error.msg}", at, text) from None
         except ValueError as error:
             self.refuse(f"SyntaxError: {error}")
         except (RecursionError, MemoryError):
@@ -38,7 +38,7 @@ class Syntax:
     def refuse(
         self, message: str, node: ast.stmt | ast.expr | None = None, *, in_meta: bool = False
     ) -> NoReturn:
-        raise Refused(message, self.position(node), self.text, in_meta=in_meta) from None
+        raise InvalidScript(message, self.position(node), self.text, in_meta=in_meta) from None
 
     def literal(self, node: ast.expr) -> Any:
         """Return the value of a pure literal, or refuse the first part that is not one."""

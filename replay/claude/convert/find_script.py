@@ -17,7 +17,7 @@ from flowtape._recorder.script.children import failure_of, find_child
 from flowtape._recorder.script.host import DEATHS
 from flowtape._recorder.script.options import malformed
 from flowtape._recorder.script.saved import SavedWorkflows
-from flowtape._recorder.script.source import Refused, Script, parse_script
+from flowtape._recorder.script.source import InvalidScript, Script, parse_script
 from flowtape._recorder.values import well_formed
 from flowtape._replay.claude.convert import engine_messages
 from flowtape._replay.claude.convert.keys import NEWEST_KNOWN, drive_keyed, schemes_for
@@ -113,7 +113,7 @@ async def _trace_or_guess(
             launch, as_script(launch.script, launch), earlier, sources, last_delivery
         )
     except ScriptError as error:
-        problem = error.failure.message if isinstance(error, Refused) else error
+        problem = error.failure.message if isinstance(error, InvalidScript) else error
         message = f"flowtape cannot run the recorded script: {problem}. {_SUPPLY}"
         return Trace(), [Omission(MISSING_SCRIPT, message, "script")]
     return trace, [] if reproduces(launch, trace) else list(_omissions_in(launch, trace))
