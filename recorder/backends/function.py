@@ -15,9 +15,9 @@ from msgspec import Struct
 
 from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
 from flowtape._recorder.backends.user_code import (
+    OnlyBackendErrors,
     Reply,
     answer_as_json,
-    only_backend_errors,
     request_of,
 )
 from flowtape._recorder.clock import now
@@ -46,7 +46,7 @@ def connect(declared: Function, settings: Settings, environment: Mapping[str, st
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         started = now()
-        with only_backend_errors(environment):
+        with OnlyBackendErrors(environment):
             answer = await (function(task) if is_async else _call_blocking(function, task))
             if isinstance(answer, Reply):
                 reporter.record(request_of(answer, task, started, settings, NAME, _WHO))

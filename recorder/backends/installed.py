@@ -15,10 +15,10 @@ from flowtape._recorder.backends import function
 from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
 from flowtape._recorder.backends.plugin import BackendOptions, BackendPlugin
 from flowtape._recorder.backends.user_code import (
+    OnlyBackendErrors,
     Reply,
     answer_as_json,
     failure,
-    only_backend_errors,
     request_of,
 )
 from flowtape._recorder.clock import now
@@ -84,7 +84,7 @@ def connect(
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         progress = _Progress(name, task, reporter, settings)
-        with only_backend_errors(environment):
+        with OnlyBackendErrors(environment):
             answer = await plugin.ask(task, progress)
             if isinstance(answer, Reply):
                 progress.record(answer)

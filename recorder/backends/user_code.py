@@ -1,8 +1,8 @@
 """Takes answers, usage and errors from someone else's Python: a function, or a package."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
@@ -28,17 +28,18 @@ class Reply(Struct, frozen=True):
     model: str | None = None
 
 
-@contextmanager
-def only_backend_errors(environment: Mapping[str, str]) -> Iterator[None]:
-    """Turn whatever someone else's code raises into the failure of its try."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
+class OnlyBackendErrors(AbstractContextManager[None]):
+    """Turns whatever someone else's code raises into the failure of its try."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, KeyboardInterrupt):
+            return
         if _is_being_cancelled():
             raise asyncio.CancelledError from None
-        raise failure(error, environment) from None
+        raise failure(error, self._environment) from None
 
 
 def _is_being_cancelled() -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from flowtape._recorder import backends
@@ -57,7 +57,14 @@ class Router:
 
     def route(self, options: Mapping[str, Any]) -> tuple[Backend, str | None]:
         """Return a call's backend and model. An option that cannot be honoured pauses the run."""
-        if options and (problem := malformed(options)):
+        return self._route(options) if options else self._default_route
+
+    @cached_property
+    def _default_route(self) -> tuple[Backend, str | None]:
+        return self._route({})
+
+    def _route(self, options: Mapping[str, Any]) -> tuple[Backend, str | None]:
+        if problem := malformed(options):
             raise CallFailed("invalid_option", problem)
         backend = self._backend(options.get("backend"))
         if self.is_remote(backend):
@@ -130,7 +137,7 @@ class Router:
     def _defined_model(self, agent_type: Any) -> Any:
         """--model is only the default, so the `model` of an agent's definition goes before it."""
         definition = self._definition(str(agent_type)) if agent_type else None
-        return front_matter.split(definition or "")[0].get("model")
+        return definition and front_matter.split(definition)[0].get("model")
 
     def _connect(self, name: str | None) -> Backend:
         return backends.connect(name, self._settings, self._environment)

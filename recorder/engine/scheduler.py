@@ -7,7 +7,7 @@ before the script sees it. Whatever finished while the script was busy shares on
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from itertools import chain
 from typing import Any
 
@@ -293,7 +293,7 @@ class Scheduler:
                 from flowtape._recorder.engine.live_exec import LiveExec
 
                 context.caps.admit_command()
-                async with self._local_slot(call, context):
+                async with _local_slot(call, context):
                     value = await LiveExec(call, context).answer()
             elif cache and is_wanted and (result := await cache.take(call, context.router)):
                 value = result.value
@@ -305,7 +305,7 @@ class Scheduler:
                     self._check_budget()
                 value = await RemoteCall(call, context, admitted=is_new).answer()
             else:
-                async with self._local_slot(call, context):
+                async with _local_slot(call, context):
                     context.caps.admit_call()
                     self._check_budget()
                     value = await LiveCall(call, context, continued).answer()
@@ -317,16 +317,6 @@ class Scheduler:
                 self._record(ev.CallCancelled(call=call.number, reason="paused", at=now()))
             return
         self._end_call(call, value, error)
-
-    @asynccontextmanager
-    async def _local_slot(self, call: Call, context: CallContext) -> AsyncIterator[None]:
-        if not (router := context.router).workers:
-            yield
-            return
-        async with router.local_slots(router.route(call.made.options)[0]):
-            if context.paused:
-                raise context.paused
-            yield
 
     def _end_call(self, call: Call, value: Any, error: ev.Failure | None) -> None:
         throws = error is not None and error.kind in THROWN
@@ -388,6 +378,19 @@ class Scheduler:
     def _check_budget(self) -> None:
         if (total := self._settings.budget) is not None and self._budget_spent >= total:
             raise CallFailed("budget", f"The budget of {total:,} output tokens is used up.")
+
+
+def _local_slot(call: Call, context: CallContext) -> AbstractAsyncContextManager[None]:
+    return _slot_beside_workers(call, context) if context.router.workers else nullcontext()
+
+
+@asynccontextmanager
+async def _slot_beside_workers(call: Call, context: CallContext) -> AsyncIterator[None]:
+    router = context.router
+    async with router.local_slots(router.route(call.made.options)[0]):
+        if context.paused:
+            raise context.paused
+        yield
 
 
 def _may_write(event: ev.Progress) -> bool:

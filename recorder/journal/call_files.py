@@ -38,9 +38,9 @@ def is_unchecked(run: Run, call: Call) -> bool:
 def files_checked(run: Run, attempt: Attempt) -> bool:
     """Return whether a resume compares the files of all of an attempt's results with the disk."""
     older = {each.number for each in run.attempts if each.imported or each.started.format == 1}
-    return not any(
-        (call.origin or call).attempt in older or is_unchecked(run, call) for call in attempt.calls
-    )
+    if older and any((call.origin or call).attempt in older for call in attempt.calls):
+        return False
+    return not any(is_unchecked(run, call) for call in attempt.calls if not call.sealed)
 
 
 def files_of(run: Run, call: Call) -> CallFiles | None:

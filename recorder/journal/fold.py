@@ -118,7 +118,7 @@ def _answer(run: Run, event: ev.Answered | ev.Reused) -> None:
         origin = _call(run.attempts[event.from_attempt - 1], event.from_call)
         is_result = type(origin.answer) is ev.Answered and origin.answer.error is None
         _require(is_result and 0 < event.from_attempt < call.attempt)
-        call.origin = origin
+        call.origin, call.sealed = origin, origin.sealed
     call.answer, call.answer_index = event, run.length
     _delivery(run, event)
     _end_try(run, call, event.at)
@@ -132,9 +132,13 @@ def _load(run: Run, event: ev.ChildLoaded) -> None:
 
 
 def _try(run: Run, event: ev.TryStarted) -> None:
-    attempt = run.latest
+    attempt = run.attempts[-1]
     call = _call(attempt, event.call)
-    _end_try(run, call, event.at)
+    if call.tries:
+        _end_try(run, call, event.at)
+    elif not call.origin:
+        # One backend makes all the tries of a call.
+        call.cached, call.sealed = event.cached, event.tools == "none"
     if earlier := event.continues:
         _require(0 < earlier.attempt < call.attempt)
         call.continued = _call(run.attempts[earlier.attempt - 1], earlier.call)

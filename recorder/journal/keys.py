@@ -79,7 +79,8 @@ class Keys:
     @cached_property
     def _older_keys(self) -> dict[str, str]:
         older = {}
-        for call in (call for attempt in self._run.attempts[:-1] for call in attempt.calls):
+        earlier = self._run.attempts[:-1]
+        for call in (call for attempt in earlier for call in attempt.calls if call.made.options):
             options = named_as_now(call.made.options)
             if any(options.get(name) is True for name in _LATER_OPTIONS):
                 made = msgspec.structs.replace(call.made, options=options)

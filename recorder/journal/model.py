@@ -143,6 +143,10 @@ class Call(Struct, gc=False):
     kept: tuple[tuple[int, ev.ResultChecked], ...] = ()
     # The latest order that concerned it.
     order: ev.OrderGiven | None = None
+    # Where the result came from, if --cache took it from another run.
+    cached: ev.Cached | None = None
+    # Whether whatever answered the call could not see files.
+    sealed: bool = True
 
     @property
     def number(self) -> int:
@@ -164,7 +168,7 @@ class Call(Struct, gc=False):
 
     @property
     def state(self) -> CallState:
-        if isinstance(self.answer, ev.Answered):
+        if type(self.answer) is ev.Answered:
             return "failed" if self.answer.error else "reused" if self.cached else "done"
         if self.answer is not None:
             return "reused"
@@ -177,7 +181,7 @@ class Call(Struct, gc=False):
     @property
     def live(self) -> bool:
         """Whether a backend was asked, or the call was refused on its way to one."""
-        return not self.cached and (bool(self.tries) or isinstance(self.answer, ev.Answered))
+        return not self.cached and (bool(self.tries) or type(self.answer) is ev.Answered)
 
     @property
     def asks_a_person(self) -> bool:
@@ -202,11 +206,6 @@ class Call(Struct, gc=False):
         return isinstance(self.answer, ev.Answered) and not self.answer.error
 
     @property
-    def cached(self) -> ev.Cached | None:
-        """Where the result came from, if --cache took it from another run."""
-        return self.tries[0].started.cached if self.tries else None
-
-    @property
     def refs(self) -> list[CallRef]:
         """The calls whose edits are its own: the one that gave its result, and any it continued."""
         source = self.origin or self
@@ -227,7 +226,7 @@ class Call(Struct, gc=False):
 
     @property
     def error(self) -> ev.Failure | None:
-        return self.answer.error if isinstance(self.answer, ev.Answered) else None
+        return self.answer.error if type(self.answer) is ev.Answered else None
 
     @property
     def started_at(self) -> int | None:
@@ -273,13 +272,6 @@ class Call(Struct, gc=False):
             if try_.started.cached:
                 total += try_.started.cached.usage.output_tokens
         return total
-
-    @property
-    def sealed(self) -> bool:
-        """Whether whatever answered the call could not see files."""
-        # One backend makes all the tries of a call.
-        tries = (self.origin or self).tries
-        return not tries or tries[0].started.tools == "none"
 
     @property
     def wrote(self) -> bool:

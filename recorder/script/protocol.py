@@ -93,7 +93,7 @@ def input_for(event: ev.Delivery, attempt: Attempt, run: Run) -> Input:
             call = attempt.calls[event.call - 1]
             result = Result(delivery=event.delivery, call=event.call, value=call.value)
             result.spent = call.output_tokens
-            if isinstance(event, ev.Answered) and event.error:
+            if type(event) is ev.Answered and event.error:
                 result.error, result.throws = event.error.message, event.throws
             return result
         case ev.TimerFired():

@@ -63,9 +63,9 @@ class Cache:
 
     def note_end(self) -> ev.Cacheable | None:
         """Leave what later runs' hints need, and return the most that --cache could have saved."""
-        store = self._launch.store
-        cache_hint.remember(store, self._run)
-        if self._launch.settings.cache or not (calls := cache_hint.made_before(store, self._run)):
+        store, run = self._launch.store, self._run
+        cache_hint.remember(store, run, asked := cache_hint.asked_in(run))
+        if self._launch.settings.cache or not (calls := cache_hint.made_before(store, run, asked)):
             return None
         return ev.Cacheable(calls=len(calls), usage=_usage(Tally.of(c.usage for c in calls)))
 

@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from hashlib import blake2b
 
+from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import files
 from flowtape._recorder.journal.inputs import inputs_of
 from flowtape._recorder.journal.model import Call, Run
@@ -18,9 +19,19 @@ _HASH_BYTES = 8
 _LATEST_RUNS = 30
 
 
-def remember(store: Store, run: Run) -> None:
-    """Let later runs count the latest attempt's results."""
-    if hashes := b"".join(_hash(run, call) for call in _live_results(run)):
+Asked = list[tuple[bytes, Call]]
+
+
+def asked_in(run: Run) -> Asked:
+    """Return the latest attempt's live results, each with its hash."""
+    started = run.latest.started
+    calls = (c for c in run.latest.calls if c.state == "done" and c.tries and c.is_agent)
+    return [(_hash(started, call), call) for call in calls]
+
+
+def remember(store: Store, run: Run, asked: Asked) -> None:
+    """Let later runs count these results."""
+    if hashes := b"".join(each for each, _ in asked):
         with (
             suppress(OSError),
             open(store.runs / run.id / FILE, "ab", opener=files.private) as file,
@@ -28,34 +39,29 @@ def remember(store: Store, run: Run) -> None:
             file.write(hashes)
 
 
-def made_before(store: Store, run: Run) -> list[Call]:
-    """Return the latest attempt's live calls that other runs made too, and that may be cached."""
-    if run.latest.started.discards or not (calls := _live_results(run)):
+def made_before(store: Store, run: Run, asked: Asked) -> list[Call]:
+    """Return those of these calls that other runs made too, and that may be cached."""
+    if run.latest.started.discards or not asked:
         return []
-    hashes = [_hash(run, call) for call in calls]
-    wanted, found = set(hashes), Counter[bytes]()
+    wanted, found = {each for each, _ in asked}, Counter[bytes]()
     for run_id in [each for each in store.ids() if each != run.id][:_LATEST_RUNS]:
         with suppress(OSError):
             theirs = (store.runs / run_id / FILE).read_bytes()
             pieces = (theirs[at : at + _HASH_BYTES] for at in range(0, len(theirs), _HASH_BYTES))
             found.update(filter(wanted.__contains__, pieces))
-        if len(found) == len(wanted) == len(hashes):
+        if len(found) == len(wanted) == len(asked):
             break
     repeats = []
-    for call, each in zip(calls, hashes, strict=True):
+    for each, call in asked:
         # Each result serves once a run.
-        if found[each] and _may_be_cached(run, call):
+        if found.get(each) and _may_be_cached(run, call):
             found[each] -= 1
             repeats.append(call)
     return repeats
 
 
-def _live_results(run: Run) -> list[Call]:
-    return [c for c in run.latest.calls if c.state == "done" and c.tries and c.is_agent]
-
-
-def _hash(run: Run, call: Call) -> bytes:
-    started, first = run.latest.started, call.tries[0].started
+def _hash(started: ev.AttemptStarted, call: Call) -> bytes:
+    first = call.tries[0].started
     where = None if call.sealed else (started.cwd, started.settings.command)
     asked = (call.made.key, first.backend, first.model, started.function, where)
     return blake2b(ascii(asked).encode(), digest_size=_HASH_BYTES).digest()

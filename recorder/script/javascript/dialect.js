@@ -21,6 +21,7 @@
   let isFormat1 = false
   let logged = 0
   const issued = { call: 0, timer: 0, clear: 0, child: 0, log: 0, phase: 0 }
+  // By the call's number as text: the engine hashes whole numbers into very few buckets.
   const calls = new Map()
   const timers = new Map()
   const children = new Map()
@@ -141,7 +142,7 @@
         issue(command)
         // Only a label is ever made of the prompt, so a long one is not kept while its call waits.
         const label = command.label ?? (command.prompt.length > 1000 ? labelOf(command.prompt) : undefined)
-        calls.set(command.call, { resolve, reject, frame, label, prompt: label ?? command.prompt })
+        calls.set(`${command.call}`, { resolve, reject, frame, label, prompt: label ?? command.prompt })
       })
     }
 
@@ -296,7 +297,7 @@
     },
 
     result({ call, value, spent, error, throws }) {
-      const waiting = take(calls, call)
+      const waiting = take(calls, `${call}`)
       if (!waiting) return
       tokens.spent += spent ?? 0
       if (throws) return void waiting.reject(hostError('Error', error, waiting.frame))
