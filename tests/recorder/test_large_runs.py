@@ -50,8 +50,8 @@ def test_nothing_holds_all_prompts_or_all_results(flow, monkeypatch):
     monkeypatch.setattr("flowtape._replay.replayer.BATCH", 200)
     monkeypatch.setattr("flowtape._exporters.page.document.MOST_CONTENT", 1 << 20)
     monkeypatch.setattr("flowtape._exporters.page.document.PIECE_BYTES", 1 << 16)
-    args = {"calls": 60, "word": "%", "size": 200_000}
-    edited, options = {**args, "word": "&"}, {"backend": echo, "concurrency": 1}
+    args = {"calls": 60, "word": "% & * ", "size": 33_000}
+    edited, options = {**args, "word": "+ - = "}, {"backend": echo, "concurrency": 1}
     run, peak = peak_of(lambda: flowtape.run(flow, args=args, **options))
     peaks = {"run": peak}
     for name, action in {
@@ -64,7 +64,7 @@ def test_nothing_holds_all_prompts_or_all_results(flow, monkeypatch):
         "extract": lambda: flowtape.extract(run, "extracted"),
     }.items():
         peaks[name] = peak_of(action)[1]
-    assert max(peaks.values()) < 0.8 * args["calls"] * args["size"], peaks
+    assert max(peaks.values()) < 0.8 * args["calls"] * len(args["word"]) * args["size"], peaks
 
 
 @pytest.mark.parametrize("word", ["é😀\n", "a\0b", "a\ud800"], ids=["wide", "nul", "surrogate"])
