@@ -1,11 +1,15 @@
+import gc
 import os
 import signal
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
+from flowtape._recorder.script import spawn
 from tests.support.cli import Cli
 from tests.support.mock_api import MockApi
+from tests.support.warm import Warm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,11 +18,20 @@ settings.load_profile("seeded")
 TEST_SECONDS, REAL_TEST_SECONDS = 300, 1800
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start every command and host anew")
+
+
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and every command that a test starts
     # would inherit that. A handler is not inherited.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # The collected tests stay to the end, and every full garbage collection would visit them.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -33,10 +46,20 @@ def deadline(request):
     signal.signal(signal.SIGALRM, before)
 
 
+@pytest.fixture(scope="session")
+def warm():
+    with closing(Warm()) as warm:
+        yield warm
+
+
 @pytest.fixture(autouse=True)
-def cli(tmp_path, monkeypatch):
+def cli(request, tmp_path, monkeypatch):
     """The command. Tests of the Python API get the same scrubbed environment and folder."""
     cli = Cli(tmp_path)
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if not request.config.getoption("cold") and marks.isdisjoint({"real", "cold"}):
+        cli.warm = request.getfixturevalue("warm")
+        monkeypatch.setattr(spawn, "start_python", cli.warm.start_python)
     for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
         monkeypatch.delenv(name)
     for name, value in cli.env.items():

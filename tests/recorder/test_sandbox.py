@@ -8,6 +8,7 @@ import pytest
 import flowtape
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("death", ["exit 0", "exit 1", "kill -9 $$"])
 def test_a_host_that_dies_is_not_a_syntax_error(cli, monkeypatch, death):
     python = cli.write("python", f"#!/bin/sh\n{death}\n")

@@ -1,4 +1,4 @@
-"""Drives the installed command as a user would: a real process in a scrubbed environment."""
+"""Drives the installed command as a user would: a process of its own in a scrubbed environment."""
 
 import json
 import subprocess
@@ -24,9 +24,14 @@ class Process(subprocess.Popen):
 
 
 class Cli:
-    """A project folder, a home and a store of its own. Call it with a command's arguments."""
+    """A project folder, a home and a store of its own. Call it with a command's arguments.
+
+    Once `warm` is set, a plain call is a fork (see warm.py). `start`, and a call with any of Popen's
+    options, always start the installed program.
+    """
 
     def __init__(self, root):
+        self.warm = None
         self.project, self.home, self.store = root / "project", root / "home", root / "store"
         self.project.mkdir()
         self.home.mkdir()
@@ -36,11 +41,19 @@ class Cli:
 
     def __call__(self, *arguments, exit=0, input=None, **options):
         """Run to the end and check the exit code; `exit=None` accepts any."""
-        with self.start(*arguments, **options) as process:
-            stdout, stderr = process.communicate(input, timeout=120)
+        code, stdout, stderr = self._finish(arguments, input, **options)
         assert "Traceback (most recent call last)" not in stderr or exit == 1, stderr
-        assert exit in (None, process.returncode), f"exit {process.returncode}\n{stderr}{stdout}"
-        return Done(arguments, process.returncode, stdout, stderr)
+        assert exit in (None, code), f"exit {code}\n{stderr}{stdout}"
+        return Done(arguments, code, stdout, stderr)
+
+    def _finish(self, arguments, input, env=None, cwd=None, **options):
+        env, cwd = {**self.env, **(env or {})}, cwd or self.project
+        command = [PROGRAM, *map(str, arguments)]
+        if self.warm and not options and (ended := self.warm.run(command, env, cwd, input)):
+            return ended
+        with self.start(*arguments, env=env, cwd=cwd, **options) as process:
+            outputs = process.communicate(input, timeout=120)
+        return process.returncode, *outputs
 
     def start(self, *arguments, env=None, cwd=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

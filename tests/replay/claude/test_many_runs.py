@@ -68,6 +68,7 @@ def test_a_forked_host_has_its_limits_and_leaves_nothing_to_the_next():
         assert outcome_of("return [typeof left, Math.max(1, 2)]") == ["undefined", 2]
 
 
+@pytest.mark.cold
 def test_hosts_start_the_slow_way_where_a_sandbox_refuses_sockets(recorded, monkeypatch):
     def refuse(*_):
         raise PermissionError
@@ -89,7 +90,7 @@ def test_a_program_with_threads_and_no_guard_imports_the_same_in_several_process
         f"""
 import flowtape, sys, threading
 from flowtape.operations import import_runs, workers
-import_runs.RUNS_FOR_A_PROCESS, workers._cores = 1, lambda: 2
+import_runs.RUNS_FOR_A_PROCESS, workers.usable_cores = 1, lambda: 2
 spread, parts = import_runs.spread, []
 import_runs.spread = lambda *given: (parts.append(each) or each for each in spread(*given))
 def work():
@@ -108,7 +109,7 @@ def test_an_interruption_ends_the_processes_and_leaves_only_whole_runs(recorded,
     monkeypatch.setattr(
         workers, "start_python", lambda *a: started.append(start(*a)) or started[-1]
     )
-    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(import_runs, "RUNS_FOR_A_PROCESS", 1)
 
     def progress(done, _total):
@@ -132,7 +133,7 @@ def test_what_a_killed_process_had_begun_is_done_by_the_caller(recorded, monkeyp
         return process
 
     monkeypatch.setattr(workers, "start_python", doomed)
-    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(import_runs, "RUNS_FOR_A_PROCESS", 1)
     assert flowtape.import_runs(top).new == 2
 
