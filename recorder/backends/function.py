@@ -13,13 +13,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from flowtape._recorder.backends import user_code
 from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
-from flowtape._recorder.backends.user_code import (
-    OnlyBackendErrors,
-    Reply,
-    answer_as_json,
-    request_of,
-)
 from flowtape._recorder.clock import now
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.values import well_formed
@@ -46,18 +41,18 @@ def connect(declared: Function, settings: Settings, environment: Mapping[str, st
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         started = now()
-        with OnlyBackendErrors(environment):
+        with user_code.OnlyBackendErrors(environment):
             answer = await (function(task) if is_async else _call_blocking(function, task))
-            if isinstance(answer, Reply):
-                reporter.record(request_of(answer, task, started, settings, NAME, _WHO))
-                return answer_as_json(answer.answer, _WHO)
+            if isinstance(answer, user_code.Reply):
+                reporter.record(user_code.request_of(answer, task, started, settings, NAME, _WHO))
+                return user_code.answer_as_json(answer.answer, _WHO)
         if settings.caps_usage:
             raise BackendError(
                 "setup",
                 "The backend function reported no tokens, so max_tokens, max_cost and budget"
                 " cannot be kept. Have it return a flowtape.Reply, or use max_agents.",
             )
-        return answer_as_json(answer, _WHO)
+        return user_code.answer_as_json(answer, _WHO)
 
     return Backend(
         name=NAME,

@@ -11,16 +11,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from flowtape._recorder.backends import function
+from flowtape._recorder.backends import function, user_code
 from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
 from flowtape._recorder.backends.plugin import BackendOptions, BackendPlugin
-from flowtape._recorder.backends.user_code import (
-    OnlyBackendErrors,
-    Reply,
-    answer_as_json,
-    failure,
-    request_of,
-)
 from flowtape._recorder.clock import now
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.redaction import redactor, secrets_in_environment
@@ -80,13 +73,13 @@ def connect(
         redact = redactor(secrets_in_environment(environment))
         raise InputError(redact(f"The {name} backend cannot start: {error}")) from None
     except (Exception, SystemExit) as error:
-        raise _broken(name, found, str(failure(error, environment))) from None
+        raise _broken(name, found, str(user_code.failure(error, environment))) from None
 
     async def ask(task: Task, reporter: Reporter) -> Any:
         progress = _Progress(name, task, reporter, settings)
-        with OnlyBackendErrors(environment):
+        with user_code.OnlyBackendErrors(environment):
             answer = await plugin.ask(task, progress)
-            if isinstance(answer, Reply):
+            if isinstance(answer, user_code.Reply):
                 progress.record(answer)
                 answer = answer.answer
         if settings.caps_usage and not progress.has_reported:
@@ -95,7 +88,7 @@ def connect(
                 f"The {name} backend reported no tokens, so --max-tokens, --max-cost and --budget"
                 f" cannot be kept. Use --max-agents, and tell the makers of {found[0].package}.",
             )
-        return answer_as_json(answer, f"The {name} backend")
+        return user_code.answer_as_json(answer, f"The {name} backend")
 
     async def close() -> None:
         # Every answer is in by now, and a failure here must not cost the run its result.
@@ -121,11 +114,13 @@ class _Progress:
         self._started, self.has_reported = now(), False
 
     def request(self, *, input_tokens: int, output_tokens: int, **rest: Any) -> None:
-        self.record(Reply(None, input_tokens, output_tokens, **rest))
+        self.record(user_code.Reply(None, input_tokens, output_tokens, **rest))
 
-    def record(self, reply: Reply) -> None:
+    def record(self, reply: user_code.Reply) -> None:
         who = f"The {self._name} backend"
-        request = request_of(reply, self._task, self._started, self._settings, self._name, who)
+        request = user_code.request_of(
+            reply, self._task, self._started, self._settings, self._name, who
+        )
         self._reporter.record(request)
         self._started, self.has_reported = now(), True
 
@@ -145,7 +140,7 @@ def _load(name: str, found: list[Offer], environment: Mapping[str, str]) -> type
     try:
         kind = found[0].entry.load()
     except (Exception, SystemExit) as error:
-        problem = f"{target} cannot be imported ({failure(error, environment)})"
+        problem = f"{target} cannot be imported ({user_code.failure(error, environment)})"
         raise _broken(name, found, problem) from None
     if not (isinstance(kind, type) and issubclass(kind, BackendPlugin)):
         raise _broken(name, found, f"{target} is not a subclass of flowtape.BackendPlugin")

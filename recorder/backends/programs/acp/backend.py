@@ -7,13 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder.backends.contract import (
-    Backend,
-    BackendError,
-    Reporter,
-    Task,
-    refuse_alias,
-)
+from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task, refuse_alias
 from flowtape._recorder.backends.programs.acp.conversation import Conversation
 from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.profile import Profile

@@ -11,9 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from flowtape._recorder.backends.programs.acp import settings_files as files
-from flowtape._recorder.backends.programs.config_files import (
-    table,
-)
+from flowtape._recorder.backends.programs.config_files import table
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import home_folder
 

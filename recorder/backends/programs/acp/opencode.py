@@ -17,9 +17,7 @@ from flowtape._recorder.backends.programs.acp.backend import backend_for
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
 from flowtape._recorder.backends.programs.client import Client
-from flowtape._recorder.backends.programs.config_files import (
-    table,
-)
+from flowtape._recorder.backends.programs.config_files import table
 from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.backends.programs.process import find_program, run_folder
 from flowtape._recorder.errors import InputError

@@ -7,10 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder.backends.programs.config_files import (
-    leads_out,
-    read_text,
-)
+from flowtape._recorder.backends.programs.config_files import leads_out, read_text
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import is_repository
 

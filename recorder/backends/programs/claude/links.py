@@ -10,9 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from flowtape._recorder.backends.programs.config_files import (
-    leads_out,
-)
+from flowtape._recorder.backends.programs.config_files import leads_out
 from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.git import GitError, git
 

@@ -9,9 +9,7 @@ import orjson
 from msgspec import Struct
 
 from flowtape._recorder.backends.contract import BackendError
-from flowtape._recorder.backends.programs.config_files import (
-    read_text,
-)
+from flowtape._recorder.backends.programs.config_files import read_text
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_folders
 from flowtape._recorder.workspace.worktrees import main_checkout

@@ -26,10 +26,7 @@ from flowtape._recorder.backends.programs.claude.settings_files import (
     project_settings,
     user_settings,
 )
-from flowtape._recorder.backends.programs.config_files import (
-    leads_out,
-    read_text,
-)
+from flowtape._recorder.backends.programs.config_files import leads_out, read_text
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_of
 from flowtape._recorder.text import listed

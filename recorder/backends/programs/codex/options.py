@@ -9,10 +9,7 @@ from flowtape._recorder.backends.contract import BackendError, Task
 from flowtape._recorder.backends.messages import EDIT_TOOLS
 from flowtape._recorder.backends.programs.codex.project import Project, may_allow, may_forbid
 from flowtape._recorder.backends.programs.codex.sessions import SOURCE
-from flowtape._recorder.backends.programs.config_files import (
-    inline_toml,
-    table,
-)
+from flowtape._recorder.backends.programs.config_files import inline_toml, table
 from flowtape._recorder.permissions import Mode
 from flowtape._recorder.plugins import OWN_NAME
 

@@ -17,11 +17,7 @@ from msgspec import Struct
 
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.codex.sessions import codex_home
-from flowtape._recorder.backends.programs.config_files import (
-    leads_out,
-    read_text,
-    table,
-)
+from flowtape._recorder.backends.programs.config_files import leads_out, read_text, table
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import how_to_trust, project_folders, repository_of
 
