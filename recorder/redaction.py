@@ -93,21 +93,26 @@ _LABELLED = re.compile(
     r"""|(?P<scheme>(?:Bearer|Basic|Token) +)?(?P<bare>[^\s"'`\\,;(){}\[\]<>]{1,2000}+)"""
     r"""(?![(\[])))"""
 )
-# Where a program or a file's format has a password. Each has one group, which is the password.
+# Where a program or a file's format has a password. Each has one group, which is the password,
+# and is tried only on text that has one of the words before it.
 _PASSWORD_PLACES = tuple(
-    re.compile(each, re.IGNORECASE | re.MULTILINE)
-    for each in (
-        r"""\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])["']?[^\s:]{1,80}:([^\s"']+)""",
-        r"""\b(?:mysql|mariadb)\w*\b[^\n]{0,300}? (?-i:-p)["']?([^\s"']+)""",
-        r"""\bsshpass -p ?["']?([^\s"']+)""",
-        r"\blogin\s+\S{1,80}\s+password\s+(\S+)",
-        r"(?:password|secret|token|api_?key)>([^\s<>]+)</",
-        r";\s?(?:pwd|password)=([^\s;]+)",
+    (words.split(), re.compile(place, re.IGNORECASE | re.MULTILINE))
+    for words, place in (
+        ("curl", r"""\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])["']?[^\s:]{1,80}:([^\s"']+)"""),
+        ("mysql mariadb", r"""\b(?:mysql|mariadb)\w*\b[^\n]{0,300}? (?-i:-p)["']?([^\s"']+)"""),
+        ("sshpass", r"""\bsshpass -p ?["']?([^\s"']+)"""),
+        ("password", r"\blogin\s+\S{1,80}\s+password\s+(\S+)"),
+        ("</", r"(?:password|secret|token|api_?key)>([^\s<>]+)</"),
+        ("pwd= password=", r";\s?(?:pwd|password)=([^\s;]+)"),
         # A line of a settings file.
-        r"(?:password|passphrase|secret)[ \t]{0,40}[:=][ \t]{0,40}([\w!@#%^&*+/=-]{1,200}+)\r?$",
+        (
+            "password passphrase secret",
+            r"(?:password|passphrase|secret)[ \t]{0,40}[:=][ \t]{0,40}"
+            r"([\w!@#%^&*+/=-]{1,200}+)\r?$",
+        ),
     )
 )
-_PASSWORD_HINT = re.compile("pass|pwd|secret|token|key|curl|mysql|mariadb")
+_MAY_HOLD_SECRET = re.compile(f"{_LABEL_WORD.pattern}|curl|mysql|mariadb")
 _COOKIES = re.compile(r"""cookie: ([^\n"']+)""", re.IGNORECASE)
 _TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _PLACEHOLDER = re.compile(
@@ -263,7 +268,10 @@ def _is_random_word(value: object) -> bool:
 
 
 def _secrets_in_text(value: str) -> Iterator[str]:
-    for found in _LABELLED.finditer(value) if _LABEL_WORD.search(value) else ():
+    if not _MAY_HOLD_SECRET.search(lower := value.casefold()):
+        return
+    labelled_lines = "\n".join(filter(_LABEL_WORD.search, value.split("\n")))
+    for found in _LABELLED.finditer(labelled_lines):
         name, text = found["name"], found["quoted"] or found["bare"].rstrip(".:!?")
         # Elsewhere a bare word is more likely a variable, a type or the rest of a sentence.
         is_setting = found["sign"] == "=" and (name.isupper() or "password" in name)
@@ -271,8 +279,9 @@ def _secrets_in_text(value: str) -> Iterator[str]:
         is_labelled = found["sign"] != " " or name.startswith("--")
         if is_labelled and is_literal and _is_labelled_secret(name, text):
             yield text
-    for place in _PASSWORD_PLACES if _PASSWORD_HINT.search(value.lower()) else ():
-        yield from (each for each in place.findall(value) if _is_labelled_secret("password", each))
+    for words, place in _PASSWORD_PLACES:
+        passwords = place.findall(value) if any(word in lower for word in words) else ()
+        yield from (each for each in passwords if _is_labelled_secret("password", each))
     for cookies in _COOKIES.findall(value):
         yield from filter(_looks_random, re.findall(r"=([^\s;]{12,})", cookies))
 

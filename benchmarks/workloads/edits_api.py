@@ -5,6 +5,7 @@ Files and answers are the standard library's source, which nothing here was tune
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import flowtape
@@ -31,8 +32,6 @@ for number in range(agents):
     path.parent.mkdir(exist_ok=True)
     path.write_text(piece(number))
 script, args = Path(__file__).with_name("edits.js"), {"agents": agents, "asks": True}
-try:
+with suppress(flowtape.RunIncomplete):
     flowtape.run(script, args, backend=review, max_agents=agents)
-except flowtape.RunIncomplete:
-    pass
 assert flowtape.load("last").status == "paused"

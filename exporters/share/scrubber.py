@@ -76,12 +76,12 @@ _OTHER_HOMES = (
     # Claude Code's folder for a project.
     r"(?<![\w-])-(?:home|Users)-[A-Za-z0-9]+",
 )
-_GIT_AUTHOR = r"(?:(?<=Author: )|(?<=-[Bb]y: ))[^\n<\[]{1,80}(?= <)"
+_GIT_AUTHOR = r"(?<=: )(?:(?<=Author: )|(?<=-[Bb]y: ))[^\n<\[]{1,80}(?= <)"
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[^\W\d_][\w-]*+\.)+[A-Za-z]{2,}\b")
 # Tools such as base64 and xxd break their output into lines.
 _BASE64 = re.compile(r"(?:(?:[\w+/-]{60,}+\r?\n)++[\w+/-]*+|[\w+/-]{6,}+)=*", re.ASCII)
 _HEX = re.compile(r"[0-9a-f]{8,}", re.IGNORECASE)
-_WORD = re.compile(r"""[^\s"'<>]+""")
+_ESCAPED_WORD = re.compile(r"""(?<![^\s"'<>])[^\s"'<>%\\&]*+[%\\&][^\s"'<>]*+""")
 _ESCAPE_MARK = re.compile(r"[%\\&]")
 _BACKSLASHED = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(?=/))")
 _TEXT = re.compile(r"[^\x00-\x08\x0e-\x1f\ufffd]{3,}")
@@ -102,7 +102,7 @@ class Scrubber:
             (kind, re.compile("|".join(patterns)), replacement)
             for kind, patterns, replacement in (
                 ("secrets", numbers, HIDDEN),
-                ("home_paths", [*_home_patterns(homes), ANY_HOME, *_OTHER_HOMES], HOME),
+                ("home_paths", [_homes_pattern(homes)], HOME),
                 ("email_addresses", [_EMAIL.pattern], EMAIL),
                 ("user_names", [_GIT_AUTHOR, *_name_patterns(users)], USER),
             )
@@ -113,7 +113,7 @@ class Scrubber:
     def text(self, text: str) -> str:
         text = self._plain(text, self.removed)
         if _ESCAPE_MARK.search(text):
-            text = _WORD.sub(self._escaped_word, text)
+            text = _ESCAPED_WORD.sub(self._encoded_word, text)
         return _BASE64.sub(self._encoded_word, text)
 
     def value(self, value: Any) -> Any:
@@ -143,9 +143,6 @@ class Scrubber:
                 removed[kind] += count
         return redacted
 
-    def _escaped_word(self, found: re.Match[str]) -> str:
-        return self._encoded_word(found) if _ESCAPE_MARK.search(found[0]) else found[0]
-
     def _encoded_word(self, found: re.Match[str]) -> str:
         if not self._encodes_any(found[0], _MOST_ENCODINGS):
             return found[0]
@@ -162,7 +159,7 @@ class Scrubber:
             return False
         if self._plain(decoded, Counter()) != decoded:
             return True
-        inner = (each for each in _WORD.findall(decoded) if _ESCAPE_MARK.search(each))
+        inner = _ESCAPED_WORD.findall(decoded)
         return depth > 1 and any(
             self._encodes_any(each, depth - 1) for each in (*inner, *_BASE64.findall(decoded))
         )
@@ -199,13 +196,17 @@ def _spellings(names: Iterable[str]) -> list[str]:
     return sorted(forms, key=len, reverse=True)
 
 
-def _home_patterns(homes: Iterable[str]) -> Iterator[str]:
+def _homes_pattern(homes: Iterable[str]) -> str:
+    patterns, firsts = [], "/\\~-"
     for home in _spellings(each.rstrip("/") for each in homes if each.strip("/")):
+        firsts += home[0]
         # One such as /root may also be the end of another path.
         start = "" if home.count("/") > 1 else _PATH_START
         # Claude Code names a project's folder after its path, in this way.
         for form in (home, re.sub(r"[^A-Za-z0-9]", "-", home)):
-            yield rf"{start}{re.escape(form)}(?![A-Za-z0-9])"
+            patterns.append(rf"{start}{re.escape(form)}(?![A-Za-z0-9])")
+    # Trying them only where a path or a drive can begin is many times as fast.
+    return rf"(?=[{re.escape(firsts)}]|.:)(?:{'|'.join([*patterns, ANY_HOME, *_OTHER_HOMES])})"
 
 
 def _name_patterns(users: Iterable[str]) -> Iterator[str]:
@@ -222,4 +223,4 @@ def _name_patterns(users: Iterable[str]) -> Iterator[str]:
             yield pattern
         else:
             start = r"(?<![A-Za-z])|(?<=\\[nrt])|(?<=%2[Ff])|(?<=[a-z])(?=[A-Z])"
-            yield rf"(?:{start}){pattern}(?![a-z])"
+            yield rf"(?={pattern})(?:{start}){pattern}(?![a-z])"

@@ -6,6 +6,7 @@ So progress costs the same at call 100,000 as at call 1.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from flowtape._exporters import figures
 from flowtape._recorder.clock import SECOND, now
@@ -16,8 +17,8 @@ from flowtape._recorder.journal.call_report import STATES, State, state_of
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
 
-_MOVES = (ev.CallMade, ev.TryStarted, ev.Answered, ev.Reused, ev.CallCancelled)
-_OF_A_CALL = (*_MOVES, ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed)
+_MOVES = {ev.CallMade, ev.TryStarted, ev.Answered, ev.Reused, ev.CallCancelled}
+_OF_A_CALL = {*_MOVES, ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed}
 _CODES: dict[str, int] = {state: code for code, state in enumerate(STATES, 1)}
 
 
@@ -45,7 +46,7 @@ class CallTracker:
         self.pausing = False
         # Byte n is the state of call n. Searching bytes finds the next in a state at once.
         self._states = bytearray(1)
-        self._event_counts: Counter[int] = Counter()
+        self._event_counts: defaultdict[int, int] = defaultdict(int)
         self._silent: dict[int, int] = {}
         self._live_calls: set[int] = set()
         self._caps = Caps(recording.run)
@@ -63,16 +64,17 @@ class CallTracker:
 
     def catch_up(self) -> list[ev.Event | ev.Unknown]:
         """Take in the events that are new since the last call, and return them."""
-        events, calls = self.recording.events[self._seen :], self.attempt.calls
+        events: list[Any] = self.recording.events[self._seen :]
+        calls = self.attempt.calls
         self._seen += len(events)
         moved: dict[int, None] = {}
         self._states += bytes(len(calls) + 1 - len(self._states))
         for event in events:
             if type(event) is ev.RequestMade and event.attempt:
                 continue
-            if isinstance(event, _OF_A_CALL):
+            if type(event) in _OF_A_CALL:
                 self._event_counts[event.call] += 1
-            if isinstance(event, _MOVES):
+            if type(event) in _MOVES:
                 moved[event.call] = None
             elif type(event) is ev.RequestMade:
                 self.phases[calls[event.call - 1].made.phase].spent.add(event.usage)
