@@ -321,7 +321,7 @@ def test_a_script_that_cannot_go_on_fails_and_keeps_its_results(
     cli, statement, kind, message, line
 ):
     script = write(cli, f"\nasync def main(args):\n    await agent('a')\n    {statement}")
-    seconds = 3 if kind == "script_timeout" else 30
+    seconds = 1.5 if kind == "script_timeout" else 30
     run = flowtape.run(script, backend="dry", script_timeout=seconds, script_memory_mb=64)
 
     assert (run.status, run.failure.kind, run.calls[0].state) == ("failed", kind, "done")

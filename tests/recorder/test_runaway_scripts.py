@@ -16,7 +16,7 @@ from tests.support.cli import META
 from tests.support.languages import PYTHON
 from tests.support.staged import Stage
 
-LIMITS = {"FLOWTAPE_SCRIPT_TIMEOUT": "2"}
+LIMITS = {"FLOWTAPE_SCRIPT_TIMEOUT": "0.5"}
 MEMORY = {"FLOWTAPE_SCRIPT_MEMORY_MB": "32"}
 SMALL_MEMORY = {"FLOWTAPE_SCRIPT_MEMORY_MB": "16"}
 
