@@ -190,7 +190,7 @@ class TestKindsOfFile:
 
         if clock == "this one":
             # The file is then old enough for its version to be remembered.
-            monkeypatch.setattr(tree, "_CLOCK_NANOSECONDS", 0)
+            monkeypatch.setattr(tree, "CLOCK_NANOSECONDS", 0)
         else:
             monkeypatch.setattr(os, "lstat", coarse)
             second += 3600 * 10**9
@@ -261,7 +261,7 @@ class TestKindsOfFolder:
         assert not (project.root / ".git").exists()
 
     def test_content_is_kept_once_the_folder_has_become_a_repository(self, cli, monkeypatch):
-        monkeypatch.setattr(tree, "_CLOCK_NANOSECONDS", 0)
+        monkeypatch.setattr(tree, "CLOCK_NANOSECONDS", 0)
         project = Project(cli, ["a"], repository=False)
         project.run(sequence("read a"))
         git(project.root, "init", "-q")
