@@ -22,6 +22,12 @@ def pytest_addoption(parser):
     parser.addoption("--cold", action="store_true", help="start every command and host anew")
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # One more than there are cores, because tests spend about a third of their time waiting.
+    return (yield) + 1
+
+
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and every command that a test starts
     # would inherit that. A handler is not inherited.

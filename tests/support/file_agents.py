@@ -13,6 +13,7 @@ A prompt is steps joined by ";". A step is a verb, and for most verbs a path:
 import asyncio
 import itertools
 import json
+import os
 import subprocess
 import time
 from collections import Counter
@@ -35,6 +36,13 @@ def git(folder, *arguments):
     return subprocess.run(
         ["git", "-C", folder, *who, *arguments], check=True, capture_output=True
     ).stdout.decode()
+
+
+def files_below(top):
+    for folder, folders, names in os.walk(top):
+        folders[:] = set(folders) - {".git"}
+        paths = (Path(folder, name) for name in names if name not in (".git", "flow.js"))
+        yield from filter(Path.is_file, paths)
 
 
 def parallel(*prompts):
@@ -206,8 +214,7 @@ class Project:
         elif verb == "read":
             shown = path.read_text() if path.exists() else ""
         elif verb != "fetch":
-            below = [p for p in sorted(path.rglob("*")) if p.is_file() and ".git" not in p.parts]
-            below = [p for p in below if p.name != "flow.js"]
+            below = sorted(files_below(path))
             shown = "".join(p.name if verb == "list" else p.read_text() for p in below)
         reporter.record(ev.ToolUsed(**tool, state="done", at=now()))
         return shown

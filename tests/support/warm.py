@@ -22,10 +22,10 @@ from importlib import import_module
 from flowtape._recorder.script import spawn
 
 # Not Python's host: its forks would share their addresses, and hide a script's dependence on them.
-HOST = "flowtape._recorder.script.javascript.engine"
+HOSTS = ("flowtape._recorder.script.javascript.engine", "flowtape._recorder.script.fork_server")
 # What few commands need is left for them to import, since each module makes every fork slower.
 PACKAGES = ("flowtape.cli", "flowtape.operations", "flowtape._recorder", "flowtape._replay")
-LEFT_OUT = ("temporal", "script.python.", HOST, ".worker", ".mcp", ".ui")
+LEFT_OUT = ("temporal", "script.python.", *HOSTS, ".worker", ".mcp", ".ui")
 LIBRARIES = (
     *("anyio._backends._asyncio", "genai_prices.data", "httpcore2", "httpx2", "jsonschema"),
     *("platformdirs", "regex", "tree_sitter_bash", "truststore", "wcwidth"),
@@ -114,11 +114,12 @@ def _host_starter(server):
     """Return what takes the place of `spawn.start_python`."""
 
     def start_python(module, *fds):
-        if module != HOST or not _suits_a_fork(os.environ):
+        if module not in HOSTS or not _suits_a_fork(os.environ):
             return _start_python(module, *fds)
         with open(os.devnull, "r+b", 0) as null:
             streams = null.fileno(), null.fileno(), 2
-            return Fork(server, [*streams, *fds], ["-c", "3", "4"], os.environ, "/")
+            command = [module, *(str(3 + index) for index in range(len(fds)))]
+            return Fork(server, [*streams, *fds], command, os.environ, "/")
 
     return start_python
 
@@ -213,11 +214,11 @@ def _import_all(package):
 
 
 def _serve_hosts(requests):
-    main = import_module(HOST).main
-    import_module("ctypes")
+    for module in (*HOSTS, "ctypes", "hashlib", "msgspec.json"):
+        import_module(module)
     _serve(requests)
     os.setsid()
-    main()
+    import_module(sys.argv[0]).main()
 
 
 def _serve_commands(requests, hosts):
