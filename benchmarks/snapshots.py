@@ -26,18 +26,18 @@ from pathlib import Path
 from processes import scrubbed_environment
 
 from flowtape._recorder.backends.contract import Backend, Reporter, Task
-from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.files.snapshots import Snapshots
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.store import Store
+from flowtape._recorder.journal.storage.store import Store
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.workspace.contents import ProjectContents, RunContents
 from flowtape._recorder.workspace.listing import Repository
 from flowtape._recorder.workspace.privacy import private_files
 from flowtape._recorder.workspace.tree import Tree
-from flowtape.operations import start
-from flowtape.operations.resume import ResumeOptions, resume
+from flowtape.operations.running import start
+from flowtape.operations.running.resume import ResumeOptions, resume
 
 SCRIPT = """export const meta = { name: 'files', description: 'One call for each file' }
 await parallel(Array.from({ length: args }, (_, n) => () => agent(`${n}`)))

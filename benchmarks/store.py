@@ -14,9 +14,9 @@ from pydoc_data.topics import topics
 
 from processes import scrubbed_environment
 
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.settings import Settings
 
 FLOWTAPE = Path(sys.executable).with_name("flowtape")

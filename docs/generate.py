@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from flowtape._recorder.journal import events
-from flowtape._recorder.journal.summary import Summary
+from flowtape._recorder.journal.views.summary import Summary
 from flowtape.cli.main import group
 
 DOCS = Path(__file__).parent

@@ -1,7 +1,7 @@
 """Numbers as people read them, the same in a terminal and in Markdown."""
 
 from flowtape._recorder.journal.model import Tally
-from flowtape._recorder.journal.summary import Counts, Totals
+from flowtape._recorder.journal.views.summary import Counts, Totals
 from flowtape._recorder.text import count, dollars
 
 NOTHING_KNOWN = "tokens and cost unknown"

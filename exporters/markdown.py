@@ -10,13 +10,18 @@ from itertools import islice
 
 from flowtape._exporters import figures
 from flowtape._exporters.text import as_text, safe
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.authored import changed_files, edits_of_run
-from flowtape._recorder.journal.call_report import is_live, models_used, redacted_label, state_of
 from flowtape._recorder.journal.model import Attempt, Call, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import count_calls, failed_calls, savings, summarise
+from flowtape._recorder.journal.views.authored import changed_files, edits_of_run
+from flowtape._recorder.journal.views.call_report import (
+    is_live,
+    models_used,
+    redacted_label,
+    state_of,
+)
+from flowtape._recorder.journal.views.summary import count_calls, failed_calls, savings, summarise
+from flowtape._recorder.platform.clock import SECOND
 from flowtape._recorder.redaction import Redact
 
 # GitHub drops a summary of over 1 MiB. These keep one below that, even at four bytes a character.

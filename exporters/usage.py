@@ -13,13 +13,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from flowtape._recorder.account import check_key
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.call_report import redacted_label
-from flowtape._recorder.journal.charges import charges_of
 from flowtape._recorder.journal.model import Run, Tally
-from flowtape._recorder.journal.summary import Overview, savings
+from flowtape._recorder.journal.views.call_report import redacted_label
+from flowtape._recorder.journal.views.charges import charges_of
+from flowtape._recorder.journal.views.summary import Overview, savings
+from flowtape._recorder.platform.clock import SECOND
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.settings import Price
 

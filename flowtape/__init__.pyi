@@ -15,9 +15,9 @@ from flowtape._recorder.errors import (
     ScriptError as ScriptError,
     JournalError as JournalError,
 )
-from flowtape._recorder.journal.authored import ChangedFile as ChangedFile
-from flowtape._recorder.journal.search import Match as Match
-from flowtape._recorder.journal.summary import Overview as Overview
+from flowtape._recorder.journal.views.authored import ChangedFile as ChangedFile
+from flowtape._recorder.journal.storage.search import Match as Match
+from flowtape._recorder.journal.views.summary import Overview as Overview
 from flowtape._recorder.reuse.doubts import FilesChanged as FilesChanged
 from flowtape._recorder.script.python.primitives import (
     agent as agent,
@@ -85,25 +85,25 @@ from flowtape.api.store import (
     extract as extract,
     share as share,
 )
-from flowtape.operations.apply import Applied as Applied, EditConflict as EditConflict
-from flowtape.operations.changes import Changes as Changes
-from flowtape.operations.check import Checked as Checked
-from flowtape.operations.checkout import Checkout as Checkout
-from flowtape.operations.estimate import Estimate as Estimate
-from flowtape.operations.export import Exported as Exported
-from flowtape.operations.extract import Extracted as Extracted
-from flowtape.operations.import_runs import Imported as Imported
-from flowtape.operations.page import Page as Page
-from flowtape.operations.plan import Plan as Plan
-from flowtape.operations.runs import Damaged as Damaged
-from flowtape.operations.save import SavedScript as SavedScript
+from flowtape.operations.edits.apply import Applied as Applied, EditConflict as EditConflict
+from flowtape.operations.edits.changes import Changes as Changes
+from flowtape.operations.scripts.check import Checked as Checked
+from flowtape.operations.edits.checkout import Checkout as Checkout
+from flowtape.operations.running.estimate import Estimate as Estimate
+from flowtape.operations.store.export import Exported as Exported
+from flowtape.operations.store.extract import Extracted as Extracted
+from flowtape.operations.store.import_runs import Imported as Imported
+from flowtape.operations.reports.page import Page as Page
+from flowtape.operations.running.plan import Plan as Plan
+from flowtape.operations.reports.runs import Damaged as Damaged
+from flowtape.operations.scripts.save import SavedScript as SavedScript
 from flowtape.operations.setup import Setup as Setup
-from flowtape.operations.share import Shared as Shared
-from flowtape.operations.steer import Steered as Steered
-from flowtape.operations.trust import Trust as Trust
-from flowtape.operations.usage import Usage as Usage
-from flowtape.operations.workflows import Workflows as Workflows
-from flowtape.operations.write import Written as Written
+from flowtape.operations.store.share import Shared as Shared
+from flowtape.operations.running.steer import Steered as Steered
+from flowtape.operations.settings.trust import Trust as Trust
+from flowtape.operations.reports.usage import Usage as Usage
+from flowtape.operations.scripts.workflows import Workflows as Workflows
+from flowtape.operations.scripts.write import Written as Written
 from flowtape.results import (
     Run as Run,
     Call as Call,

@@ -10,11 +10,11 @@ from msgspec.structs import asdict
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import model
-from flowtape._recorder.journal.call_files import CallFiles
-from flowtape._recorder.journal.call_report import Check, State, describe
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import Counts, Summary, Totals, summarise
-from flowtape.operations.expect import Expectation, unmet
+from flowtape._recorder.journal.views.call_files import CallFiles
+from flowtape._recorder.journal.views.call_report import Check, State, describe
+from flowtape._recorder.journal.views.summary import Counts, Summary, Totals, summarise
+from flowtape.operations.running.expect import Expectation, unmet
 
 
 class Call(Struct, frozen=True, kw_only=True):

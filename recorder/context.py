@@ -8,10 +8,10 @@ from typing import Self
 from msgspec import Struct
 
 from flowtape._recorder.errors import InputError
-from flowtape._recorder.journal.store import Store
-from flowtape._recorder.journal.temporary_store import store_for
+from flowtape._recorder.journal.storage.store import Store
+from flowtape._recorder.journal.storage.temporary_store import store_for
+from flowtape._recorder.platform.sandbox import let_threads_wake_asyncio
 from flowtape._recorder.project import CONFIG_FILE, home_folder
-from flowtape._recorder.sandbox import let_threads_wake_asyncio
 
 
 class Context(Struct, frozen=True, kw_only=True):

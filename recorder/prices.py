@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import SECOND
 from flowtape._recorder.settings import Price
 
 if TYPE_CHECKING:

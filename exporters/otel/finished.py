@@ -1,9 +1,9 @@
 """Which parts of a run will never change again. Spans and metrics describe only those."""
 
-from flowtape._recorder.clock import QUIET, now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.platform.clock import QUIET, now
 
 
 def ending_of(recording: Recording, attempt: Attempt) -> ev.Ending | None:

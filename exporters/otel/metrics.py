@@ -15,11 +15,11 @@ from flowtape._exporters.otel.attribution import attribution
 from flowtape._exporters.otel.config import SignalOptions
 from flowtape._exporters.otel.finished import agent_name, ending_of, error_of, outcome_of, times_of
 from flowtape._exporters.otel.semconv import Instrument
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import savings
+from flowtape._recorder.journal.views.summary import savings
+from flowtape._recorder.platform.clock import SECOND
 from flowtape._recorder.redaction import redactor
 
 Labels = tuple[tuple[str, str | bool], ...]

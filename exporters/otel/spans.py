@@ -23,13 +23,13 @@ from flowtape._exporters.otel.finished import (
     times_of,
 )
 from flowtape._exporters.otel.ids import Ids
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.call_files import files_of, is_unchecked
-from flowtape._recorder.journal.call_report import redacted_label
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import answered_by, count_calls, savings
+from flowtape._recorder.journal.views.call_files import files_of, is_unchecked
+from flowtape._recorder.journal.views.call_report import redacted_label
+from flowtape._recorder.journal.views.summary import answered_by, count_calls, savings
+from flowtape._recorder.platform.clock import SECOND
 
 # The SDK's default limit for a span's events.
 MAX_EVENTS = 128

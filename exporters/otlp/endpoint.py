@@ -11,8 +11,8 @@ from flowtape._exporters.otlp.destinations import Destination, SendResult
 from flowtape._exporters.otlp.errors import Undelivered
 from flowtape._exporters.otlp.ledger import MetricLedger, SpanLedger, ledger_path, locked_for_append
 from flowtape._exporters.otlp.retry import RetryingSender
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.platform.clock import SECOND
 
 
 class _Remote(Destination):

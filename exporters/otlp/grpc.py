@@ -8,7 +8,7 @@ import grpc
 from flowtape._exporters.otel.config import OtlpEndpoint
 from flowtape._exporters.otlp.encode_protobuf import ExportResponse, read_response
 from flowtape._exporters.otlp.errors import Cause, Undelivered
-from flowtape._recorder.network import is_loopback
+from flowtape._recorder.platform.network import is_loopback
 
 _METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",

@@ -15,7 +15,7 @@ from flowtape._exporters.otel.config import OtlpEndpoint
 from flowtape._exporters.otlp.encode_protobuf import ExportResponse, read_response
 from flowtape._exporters.otlp.errors import Cause, Undelivered
 from flowtape._recorder import VERSION
-from flowtape._recorder.network import client_options, retry_after
+from flowtape._recorder.platform.network import client_options, retry_after
 
 # As much as gRPC takes.
 _MAX_ANSWER_BYTES = 4 << 20

@@ -20,7 +20,7 @@ from flowtape._exporters.otel.config import OtlpEndpoint
 from flowtape._exporters.otel.ids import SPAN_ID_BYTES
 from flowtape._exporters.otel.metrics import Parts, Series, Values, own_part
 from flowtape._exporters.otlp.errors import Undelivered
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 
 # Headers that choose a place within a server. The rest may be credentials, and a new key for the
 # same server must not make everything count again.

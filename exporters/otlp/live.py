@@ -17,9 +17,9 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._exporters.otel.config import ExportConfig
-from flowtape._recorder import system
-from flowtape._recorder.journal import files
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.platform import system
 
 # After Ctrl-C people want their shell back. The process then finishes on its own.
 INTERRUPTED_SECONDS = 1.0

@@ -17,7 +17,7 @@ import msgspec
 
 from flowtape._exporters.otlp.destinations import Destination, SendResult, destinations_of
 from flowtape._exporters.otlp.live import ExportRequest
-from flowtape._recorder.journal.reader import Reader
+from flowtape._recorder.journal.storage.reader import Reader
 
 # Seconds: for which a request is tried again, for which a backend that keeps answering is waited
 # for after the attempt, and of the longest pause after a failure.

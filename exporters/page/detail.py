@@ -12,8 +12,8 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from flowtape._exporters.page.source import Json, Patch, Source, Text
-from flowtape._recorder.journal.call_report import TryReport, describe
 from flowtape._recorder.journal.model import Attempt, Call
+from flowtape._recorder.journal.views.call_report import TryReport, describe
 
 
 class _Turn(Struct, frozen=True, gc=False):

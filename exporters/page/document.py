@@ -18,8 +18,8 @@ from flowtape._exporters.page.detail import call_data
 from flowtape._exporters.page.overview import attempt_data, run_data
 from flowtape._exporters.page.source import Reports, Source
 from flowtape._recorder import VERSION
-from flowtape._recorder.journal.call_report import attempt_status
 from flowtape._recorder.journal.model import Attempt
+from flowtape._recorder.journal.views.call_report import attempt_status
 
 # A browser cannot parse much more. In a larger run, each prompt and result gets its share.
 MOST_CONTENT = 128 << 20

@@ -12,20 +12,20 @@ from msgspec import Struct
 
 from flowtape._exporters.page.analysis import analyse
 from flowtape._exporters.page.source import Json, Reports, Source, Why
-from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.call_files import files_checked
-from flowtape._recorder.journal.call_report import (
+from flowtape._recorder.journal.model import Attempt, Call, CallRef, Tally
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.stored import LABEL_LENGTH
+from flowtape._recorder.journal.views.call_files import files_checked
+from flowtape._recorder.journal.views.call_report import (
     STATES,
     attempt_status,
     is_live,
     redacted_label,
     state_of,
 )
-from flowtape._recorder.journal.model import Attempt, Call, CallRef, Tally
-from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.stored import LABEL_LENGTH
-from flowtape._recorder.journal.summary import answered_by
+from flowtape._recorder.journal.views.summary import answered_by
+from flowtape._recorder.platform.clock import now
 
 # No secret is longer, so one that reaches into an excerpt lies whole within this much around it.
 AROUND = 4000

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from flowtape._exporters.text import as_text
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.findings import Finding
 from flowtape._recorder.journal.model import Call, CallRef, Tally
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.views.findings import Finding
 from flowtape._recorder.redaction import Redact
 
 Json = dict[str, Any]

@@ -18,9 +18,10 @@ from flowtape._exporters.share.fields import RULES, STRUCTURAL_OPTIONS, Rule
 from flowtape._exporters.share.private import scrubber_for
 from flowtape._exporters.share.scrubber import USER, Scrubber
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files, stored
+from flowtape._recorder.journal import stored
 from flowtape._recorder.journal.keys import OPTIONS, content_id
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.journal.stored import whole
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.versions import version_of

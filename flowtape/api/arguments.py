@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from msgspec import UNSET
 
 from flowtape._recorder.errors import InputError
-from flowtape.operations.expect import Expect
 from flowtape.operations.lookup import Reference
+from flowtape.operations.running.expect import Expect
 
 if TYPE_CHECKING:
     from flowtape._recorder.account import Tags
     from flowtape._recorder.backends.contract import Task
     from flowtape._recorder.backends.function import Function
-    from flowtape.operations.resume import ResumeOptions
-    from flowtape.operations.start import RunOptions
+    from flowtape.operations.running.resume import ResumeOptions
+    from flowtape.operations.running.start import RunOptions
 
 
 class Options(TypedDict, total=False):
@@ -88,7 +88,7 @@ def resume_options(
     force: bool = False,
     **options: Any,
 ) -> tuple[ResumeOptions, RunOptions]:
-    from flowtape.operations.resume import ResumeOptions
+    from flowtape.operations.running.resume import ResumeOptions
 
     calls = [str(call) for call in ([rerun] if isinstance(rerun, int | str) else rerun)]
     how = ResumeOptions(
@@ -110,7 +110,7 @@ def run_options(
 ) -> RunOptions:
     from flowtape._recorder.account import parse_tags
     from flowtape._recorder.backends import function
-    from flowtape.operations.start import RunOptions
+    from flowtape.operations.running.start import RunOptions
 
     connect = None
     if callable(backend := settings.get("backend")):

@@ -8,9 +8,9 @@ from flowtape._recorder.context import Context
 from flowtape.operations.lookup import Reference
 
 if TYPE_CHECKING:
-    from flowtape.operations.apply import Applied
-    from flowtape.operations.changes import Changes
-    from flowtape.operations.checkout import Checkout
+    from flowtape.operations.edits.apply import Applied
+    from flowtape.operations.edits.changes import Changes
+    from flowtape.operations.edits.checkout import Checkout
 
 
 class EditOptions(TypedDict, total=False):
@@ -25,21 +25,21 @@ def changes(
     run: Reference, call: int | str | None = None, *, attempt: int | None = None
 ) -> Changes:
     """Return what a run's agents changed, or one call: the files, and a patch for `git apply`."""
-    from flowtape.operations.changes import changes
+    from flowtape.operations.edits.changes import changes
 
     return changes(Context.current(), run, None if call is None else str(call), attempt)
 
 
 def apply(run: Reference, *calls: int | str, **options: Unpack[EditOptions]) -> Applied:
     """Put a run's edits, or these calls', into the current folder, or raise EditConflict."""
-    from flowtape.operations.apply import apply
+    from flowtape.operations.edits.apply import apply
 
     return apply(Context.current(), "apply", run, [*map(str, calls)], **options)
 
 
 def undo(run: Reference, *calls: int | str, **options: Unpack[EditOptions]) -> Applied:
     """Take a run's edits, or these calls', out of the current folder, or raise EditConflict."""
-    from flowtape.operations.apply import apply
+    from flowtape.operations.edits.apply import apply
 
     return apply(Context.current(), "undo", run, [*map(str, calls)], **options)
 
@@ -53,6 +53,6 @@ def checkout(
     trust: bool = False,
 ) -> Checkout:
     """Write the files as they were when a call ended into a new folder."""
-    from flowtape.operations.checkout import checkout
+    from flowtape.operations.edits.checkout import checkout
 
     return checkout(Context.current(), run, str(call), folder, attempt=attempt, trust=trust)

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from msgspec import UNSET
 
-from flowtape._recorder.blocking import blocking
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.platform.blocking import blocking
 from flowtape.api.arguments import Options, run_options
 from flowtape.operations.lookup import Reference
 
 if TYPE_CHECKING:
-    from flowtape.operations.check import Checked
-    from flowtape.operations.save import SavedScript
+    from flowtape.operations.scripts.check import Checked
+    from flowtape.operations.scripts.save import SavedScript
+    from flowtape.operations.scripts.workflows import Workflows
+    from flowtape.operations.scripts.write import Written
+    from flowtape.operations.settings.trust import Trust
     from flowtape.operations.setup import Setup
-    from flowtape.operations.trust import Trust
-    from flowtape.operations.workflows import Workflows
-    from flowtape.operations.write import Written
 
 
 async def write_async(
@@ -33,7 +33,7 @@ async def write_async(
 
     The script is not run: pass the result's `path` to `run`. If none passed, `ok` is false.
     """
-    from flowtape.operations.write import write
+    from flowtape.operations.scripts.write import write
 
     if options.pop("expect", None) or options.pop("detach", None):
         raise InputError("`expect` and `detach` are for the written workflow. Give them to `run`.")
@@ -53,14 +53,14 @@ def save(
     trust: bool = False,
 ) -> SavedScript:
     """Keep a run's script as a named workflow, in .claude/workflows. It never overwrites."""
-    from flowtape.operations.save import save
+    from flowtape.operations.scripts.save import save
 
     return save(Context.current(), run, name=name, user=user, attempt=attempt, trust=trust)
 
 
 def check(*scripts: Reference) -> Checked:
     """Find mistakes in scripts, or in saved workflows, without running them."""
-    from flowtape.operations.check import check_scripts
+    from flowtape.operations.scripts.check import check_scripts
 
     if not scripts:
         raise InputError("Name at least one script to check.")
@@ -69,14 +69,14 @@ def check(*scripts: Reference) -> Checked:
 
 def list_workflows() -> Workflows:
     """List the workflows that `run` can run by name."""
-    from flowtape.operations.workflows import list_workflows
+    from flowtape.operations.scripts.workflows import list_workflows
 
     return list_workflows(Context.current())
 
 
 def trust(folder: Reference | None = None, *, remove: bool = False) -> Trust:
     """Trust the project that a folder is in, by default the current one, or take that back."""
-    from flowtape.operations.trust import set_trust
+    from flowtape.operations.settings.trust import set_trust
 
     return set_trust(Context.current(), folder, remove=remove)
 

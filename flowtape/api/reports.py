@@ -7,27 +7,27 @@ from datetime import UTC, datetime, tzinfo
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from flowtape._recorder.blocking import blocking
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.platform.blocking import blocking
 from flowtape.operations import lookup
 from flowtape.operations.lookup import Reference
 from flowtape.results import Run, result_of
 
 if TYPE_CHECKING:
     from flowtape._recorder.account import Tags
-    from flowtape._recorder.journal.search import Match
+    from flowtape._recorder.journal.storage.search import Match
     from flowtape._replay.audit.report import Audit
     from flowtape._replay.compare.diff import Diff
     from flowtape._replay.replayer import Replay
-    from flowtape.operations.page import Page
-    from flowtape.operations.runs import Entry
-    from flowtape.operations.usage import Usage
+    from flowtape.operations.reports.page import Page
+    from flowtape.operations.reports.runs import Entry
+    from flowtape.operations.reports.usage import Usage
 
 
 def load(run: Reference) -> Run:
     """Read a run. None of its code is executed."""
-    from flowtape.operations.later_prices import open_priced
+    from flowtape.operations.reports.later_prices import open_priced
 
     return result_of(open_priced(Context.current(), run))
 
@@ -40,7 +40,7 @@ async def replay_async(
     trust: bool = False,
 ) -> Replay:
     """Run a recording again offline, with its own script or an edited one, and compare."""
-    from flowtape.operations.replay import replay
+    from flowtape.operations.reports.replay import replay
 
     return await replay(Context.current(), run, script, attempt, trust)
 
@@ -50,7 +50,7 @@ replay = blocking(replay_async)
 
 def audit(run: Reference, *, head: str | None = None) -> Audit:
     """Check a run's hash chain and keys, say why each call ran, and find wasted money."""
-    from flowtape.operations.audit import audit_with_prices
+    from flowtape.operations.reports.audit import audit_with_prices
 
     context = Context.current()
     return audit_with_prices(context, lookup.open_run(context, run, damaged=True), head)
@@ -59,7 +59,7 @@ def audit(run: Reference, *, head: str | None = None) -> Audit:
 def diff(old: Reference, new: Reference) -> Diff:
     """Compare two runs: script, args, calls, results, tokens, cost and time."""
     from flowtape._replay.compare.diff import diff
-    from flowtape.operations.later_prices import open_priced
+    from flowtape.operations.reports.later_prices import open_priced
 
     context = Context.current()
     return diff(open_priced(context, old), open_priced(context, new))
@@ -76,7 +76,7 @@ def list_runs(
     limit: int | None = None,
 ) -> list[Entry]:
     """List the store's runs, the latest first. One that cannot be read has the status `damaged`."""
-    from flowtape.operations import runs
+    from flowtape.operations.reports import runs
 
     context = Context.current()
     statuses = [status] if isinstance(status, str) else status
@@ -98,9 +98,9 @@ def search(
     """Find a text in prompts, results, errors and tool calls. An unreadable run is a warning."""
     from warnings import warn
 
-    from flowtape._recorder.needle import Needle
-    from flowtape.operations import runs
-    from flowtape.operations.search import search
+    from flowtape._recorder.journal.storage.needle import Needle
+    from flowtape.operations.reports import runs
+    from flowtape.operations.reports.search import search
 
     context = Context.current()
     statuses = [status] if isinstance(status, str) else status
@@ -121,7 +121,7 @@ def usage(
 
     A row is a workflow, or what `by` names, or with `requests` one request.
     """
-    from flowtape.operations.usage import Usage, parse_until, sum_up
+    from flowtape.operations.reports.usage import Usage, parse_until, sum_up
 
     end = None if until is None else parse_until(str(until))
     start = _time(since, UTC)
@@ -131,7 +131,7 @@ def usage(
 
 def markdown(run: Reference, *, attempt: int | None = None, all: bool = False) -> str:
     """Return a run as Markdown, as for a CI job's summary. `all` cuts nothing short."""
-    from flowtape.operations.markdown import markdown
+    from flowtape.operations.reports.markdown import markdown
 
     return markdown(Context.current(), run, attempt, everything=all)
 
@@ -144,7 +144,7 @@ def view(
     transcripts: bool = False,
 ) -> Page:
     """Write a run as one HTML page that works offline. Transcripts hold source code."""
-    from flowtape.operations.page import write_page
+    from flowtape.operations.reports.page import write_page
 
     return write_page(Context.current(), run, output, attempt, transcripts=transcripts)
 

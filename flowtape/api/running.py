@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec import UNSET
 
-from flowtape._recorder.blocking import blocking
 from flowtape._recorder.context import Context
+from flowtape._recorder.platform.blocking import blocking
 from flowtape._recorder.script.spawn import head_start
 from flowtape.api.arguments import Options, ResumeArguments, resume_options, run_options
-from flowtape.operations.expect import parse
 from flowtape.operations.lookup import Reference
+from flowtape.operations.running.expect import parse
 from flowtape.results import Run, result_of
 
 if TYPE_CHECKING:
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
     from flowtape._recorder.journal.recording import Recording
     from flowtape._recorder.worker_event import WorkerEvent
-    from flowtape.operations.detach import Start
-    from flowtape.operations.estimate import Estimate
-    from flowtape.operations.plan import Plan
-    from flowtape.operations.start import RunOptions
-    from flowtape.operations.steer import Steered
+    from flowtape.operations.running.detach import Start
+    from flowtape.operations.running.estimate import Estimate
+    from flowtape.operations.running.plan import Plan
+    from flowtape.operations.running.start import RunOptions
+    from flowtape.operations.running.steer import Steered
 
 
 async def run_async(script: Reference, args: Any = UNSET, **options: Unpack[Options]) -> Run:
@@ -39,7 +39,7 @@ async def run_async(script: Reference, args: Any = UNSET, **options: Unpack[Opti
     expectations = parse(options.pop("expect", ()))
     detach = options.pop("detach", False)
     with nullcontext() if detach else head_start(script):
-        from flowtape.operations.start import run
+        from flowtape.operations.running.start import run
 
         chosen = run_options(
             warnings.append, args=args, has_expectations=bool(expectations), **options
@@ -50,7 +50,7 @@ async def run_async(script: Reference, args: Any = UNSET, **options: Unpack[Opti
 
 async def resume_async(run: Reference, **options: Unpack[ResumeArguments]) -> Run:
     """Run a run's script again, reusing every result that still holds."""
-    from flowtape.operations.resume import resume
+    from flowtape.operations.running.resume import resume
 
     warnings: list[str] = []
     expectations = parse(options.pop("expect", ()))
@@ -64,8 +64,8 @@ async def resume_async(run: Reference, **options: Unpack[ResumeArguments]) -> Ru
 
 async def plan_async(run: Reference, **options: Unpack[ResumeArguments]) -> Plan:
     """Say what `resume` would reuse and what it would run. Nothing is spent or written."""
-    from flowtape.operations.plan import plan_of
-    from flowtape.operations.resume import resume
+    from flowtape.operations.running.plan import plan_of
+    from flowtape.operations.running.resume import resume
 
     parse(options.pop("expect", ()))
     options.pop("detach", None)
@@ -77,7 +77,7 @@ async def estimate_async(
     script: Reference, args: Any = UNSET, **options: Unpack[Options]
 ) -> Estimate:
     """Say what `run` would call and cost. Nothing is spent, asked or stored."""
-    from flowtape.operations.estimate import estimate
+    from flowtape.operations.running.estimate import estimate
 
     parse(options.pop("expect", ()))
     options.pop("detach", None)
@@ -104,7 +104,7 @@ async def worker_async(
     """
     import asyncio
 
-    from flowtape.operations.worker import work
+    from flowtape.operations.running.worker import work
 
     given = {
         "temporal": temporal,
@@ -130,14 +130,14 @@ def stop(
     run: Reference, call: int | str | None = None, *, now: bool = False, retry: bool = False
 ) -> Steered:
     """Pause or interrupt a live run, or fail or retry one call. Return once that has happened."""
-    from flowtape.operations.steer import stop
+    from flowtape.operations.running.steer import stop
 
     return stop(Context.current(), run, None if call is None else str(call), now=now, retry=retry)
 
 
 def answer(run: Reference, call: int | str, value: Any) -> Steered:
     """Answer a call that asks a person: with text, or with a value that fits its schema."""
-    from flowtape.operations.steer import answer
+    from flowtape.operations.running.steer import answer
 
     return answer(Context.current(), run, str(call), value)
 
@@ -145,7 +145,7 @@ def answer(run: Reference, call: int | str, value: Any) -> Steered:
 async def _attempt(start: Start, options: RunOptions, detach: bool) -> Recording:
     if not detach:
         return await start(options)
-    from flowtape.operations.detach import detached
+    from flowtape.operations.running.detach import detached
 
     return await detached(start, options)
 

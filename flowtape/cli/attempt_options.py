@@ -3,7 +3,7 @@
 import click
 
 from flowtape._recorder.backends import BACKENDS
-from flowtape._recorder.journal.call_report import STATES
+from flowtape._recorder.journal.views.call_report import STATES
 from flowtape.cli.options import (
     allow_tools_option,
     combined,

@@ -17,7 +17,7 @@ from flowtape.cli.options import (
 )
 from flowtape.cli.text.next_step import command
 from flowtape.cli.text.terminal import indented, inline, say, show, show_json
-from flowtape.operations.apply import Action, EditConflict, apply
+from flowtape.operations.edits.apply import Action, EditConflict, apply
 
 edit_options = combined(
     run_argument,

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import summarise
+from flowtape._recorder.journal.views.summary import summarise
 from flowtape.cli.text.next_step import command
 from flowtape.cli.text.summary import summary_text
 from flowtape.cli.text.terminal import inline, quoted, say, show, show_json, show_value

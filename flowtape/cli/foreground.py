@@ -14,16 +14,16 @@ from msgspec.structs import replace
 
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.writer import CannotWrite
+from flowtape._recorder.journal.storage.writer import CannotWrite
 from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape.cli import ending, script_args
 from flowtape.cli.progress import display
 from flowtape.cli.progress.keyboard import in_background, is_attended
 from flowtape.cli.text.next_step import command
 from flowtape.cli.text.terminal import say
-from flowtape.operations.expect import parse, unmet
-from flowtape.operations.signals import until_signalled
-from flowtape.operations.start import RunOptions
+from flowtape.operations.running.expect import parse, unmet
+from flowtape.operations.running.signals import until_signalled
+from flowtape.operations.running.start import RunOptions
 
 
 class Foreground:
@@ -89,7 +89,7 @@ class Foreground:
         sys.exit(ending.UNEXPECTED if missed else ending.exit_code(self._recording, self._signal))
 
     def _start_detached(self, attempt: Callable[[RunOptions], Awaitable[Recording]]) -> NoReturn:
-        from flowtape.operations.detach import detached
+        from flowtape.operations.running.detach import detached
 
         try:
             recording = self._run_asking(partial(detached, attempt))

@@ -8,7 +8,7 @@ import click
 
 from flowtape._recorder.context import Context
 from flowtape.cli.options import combined, json_option, status_option
-from flowtape.operations import runs
+from flowtape.operations.reports import runs
 
 MOST_LISTED = 30
 

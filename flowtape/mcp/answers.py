@@ -4,18 +4,18 @@ import re
 import time
 from typing import Literal
 
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.engine.delegation import SHARED_CALLS, SHARED_SPEND
 from flowtape._recorder.errors import InputError
-from flowtape._recorder.journal.call_report import describe, is_live, state_of
 from flowtape._recorder.journal.model import Attempt, Call
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import FailedCall, Summary, Totals, summarise
+from flowtape._recorder.journal.views.call_report import describe, is_live, state_of
+from flowtape._recorder.journal.views.summary import FailedCall, Summary, Totals, summarise
 from flowtape._recorder.permissions import NOT_ALLOWED
+from flowtape._recorder.platform.clock import SECOND
 from flowtape.mcp.pages import Answer, clipped, rows_page, value_page
 from flowtape.mcp.policy import DELEGATED, HOW_TO_TRUST
-from flowtape.operations.resume_flags import CAP_KINDS
-from flowtape.operations.runs import Damaged, Entry
+from flowtape.operations.reports.runs import Damaged, Entry
+from flowtape.operations.running.resume_flags import CAP_KINDS
 
 Part = Literal["result", "calls", "failures", "logs", "script", "prompt", "tools"]
 

@@ -21,8 +21,9 @@ from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.settings import DRY
 from flowtape.mcp import references
 from flowtape.mcp.policy import HOW_TO_TRUST, Policy, is_delegated
-from flowtape.operations import lookup, resume, start, steer
-from flowtape.operations.detach import Start, detached
+from flowtape.operations import lookup
+from flowtape.operations.running import resume, start, steer
+from flowtape.operations.running.detach import Start, detached
 
 # Each has requests in flight when the budget runs out, and even a dry one is two processes.
 MOST_LIVE_RUNS = 4

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.delegation import SHARED_CALLS, SHARED_SPEND
 from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.settings import Amount, Count, Price
 
 # Counted as free, a model without a price would be a way round the budget.

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 from flowtape.mcp.policy import Policy
 
 # Their results depend only on the installed code and on the protocol's version.

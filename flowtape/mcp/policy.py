@@ -12,17 +12,17 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from flowtape._recorder.backends import BACKENDS
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.delegation import Delegation
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.model import Attempt, Run
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.settings import DRY, NO_CAP, Settings
 from flowtape.mcp.budget import Budget, Limits
-from flowtape.operations import config, config_files
-from flowtape.operations.config_files import Layer
-from flowtape.operations.project_settings import BACKENDS_MOST, LIMITS
-from flowtape.operations.trust import trust_of
+from flowtape.operations.settings import config, config_files
+from flowtape.operations.settings.config_files import Layer
+from flowtape.operations.settings.project_settings import BACKENDS_MOST, LIMITS
+from flowtape.operations.settings.trust import trust_of
 
 # The code of the notice that marks an attempt as a model's.
 DELEGATED = "mcp"

@@ -11,7 +11,7 @@ from pathlib import Path
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.delegation import refuse_python
 from flowtape._recorder.errors import InputError, JournalError, ScriptError
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.project import same_project
 from flowtape._recorder.reading import object_in
 from flowtape._recorder.script.source import SUFFIXES

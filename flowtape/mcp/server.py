@@ -21,8 +21,8 @@ from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
 from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.errors import FlowtapeError, InputError
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.reader import Reader
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.reader import Reader
 from flowtape._recorder.values import well_formed
 from flowtape._replay.audit.report import audit
 from flowtape.mcp import answers, references
@@ -30,10 +30,11 @@ from flowtape.mcp.answers import Part, clipped_fields
 from flowtape.mcp.attempts import Attempts
 from flowtape.mcp.pages import PAGE_BYTES, Answer, as_json, clipped, rows_page
 from flowtape.mcp.policy import HOW_TO_READ_ALL, Policy, reads_all_projects
-from flowtape.operations import lookup, runs
-from flowtape.operations.check import check_scripts
-from flowtape.operations.later_prices import open_priced
-from flowtape.operations.usage import Usage, sum_up
+from flowtape.operations import lookup
+from flowtape.operations.reports import runs
+from flowtape.operations.reports.later_prices import open_priced
+from flowtape.operations.reports.usage import Usage, sum_up
+from flowtape.operations.scripts.check import check_scripts
 
 INSTRUCTIONS = (
     "Runs JavaScript workflows that call many agents, and records them so that they can be"

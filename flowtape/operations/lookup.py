@@ -9,13 +9,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError, ScriptError
-from flowtape._recorder.journal import files
 from flowtape._recorder.journal.model import COPIED_IN, Attempt, Call, Run
-from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.script.saved import SavedWorkflows
 from flowtape._recorder.script.source import SUFFIXES, Script, read_script
 
@@ -171,7 +171,7 @@ def _has_key(call: Call, prefix: str) -> bool:
 
 def saved_workflows(context: Context, settings: Mapping[str, Any] | None = None) -> SavedWorkflows:
     """Return what names stand for. `settings` are a command's, which may trust the project."""
-    from flowtape.operations.config import is_trusted
+    from flowtape.operations.settings.config import is_trusted
 
     trusted = is_trusted(context, settings or {})
     return SavedWorkflows(

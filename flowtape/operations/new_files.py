@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 
 
 def create(path: Path, text: str) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from flowtape._exporters.otel.ids import traceparent_of, valid_traceparent
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
-from flowtape.operations import config_files
+from flowtape.operations.settings import config_files
 
 if TYPE_CHECKING:
     from flowtape._exporters.otel.config import ExportConfig

@@ -9,8 +9,8 @@ from flowtape._exporters.text import as_text
 from flowtape._recorder.context import Context
 from flowtape._replay.compare.diff import Side, diff
 from flowtape.operations import lookup
-from flowtape.operations.later_prices import open_priced
-from flowtape.operations.usage import sum_up
+from flowtape.operations.reports.later_prices import open_priced
+from flowtape.operations.reports.usage import sum_up
 from flowtape.web.listing import Data, sums
 from flowtape.web.store_cache import StoreCache
 

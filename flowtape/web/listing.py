@@ -15,14 +15,14 @@ from flowtape._recorder.account import project_path
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.model import Tally
-from flowtape._recorder.journal.summary import Overview
-from flowtape._recorder.needle import Needle
-from flowtape.operations import config
+from flowtape._recorder.journal.storage.needle import Needle
+from flowtape._recorder.journal.views.summary import Overview
 from flowtape.operations.lookup import parse_since
-from flowtape.operations.page import number_in
-from flowtape.operations.runs import STATUSES, Damaged, Entry, Filter, filter_of
-from flowtape.operations.search import search
-from flowtape.operations.usage import items_of
+from flowtape.operations.reports.page import number_in
+from flowtape.operations.reports.runs import STATUSES, Damaged, Entry, Filter, filter_of
+from flowtape.operations.reports.search import search
+from flowtape.operations.reports.usage import items_of
+from flowtape.operations.settings import config
 from flowtape.web.store_cache import StoreCache
 
 FIRST_ROWS = 100

@@ -11,7 +11,8 @@ from starlette.routing import Route
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError
-from flowtape.operations import config, page
+from flowtape.operations.reports import page
+from flowtape.operations.settings import config
 from flowtape.web import comparison, listing
 from flowtape.web.document import list_page
 from flowtape.web.store_cache import NoSuchRun, StoreCache

@@ -8,12 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from flowtape._recorder.errors import InputError, JournalError
-from flowtape._recorder.journal.files import JOURNAL
-from flowtape._recorder.journal.reader import Reader
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.store import Store
-from flowtape._recorder.journal.summary import Overview, overview_of
-from flowtape.operations.runs import Entry, entry_of
+from flowtape._recorder.journal.storage.files import JOURNAL
+from flowtape._recorder.journal.storage.reader import Reader
+from flowtape._recorder.journal.storage.store import Store
+from flowtape._recorder.journal.views.summary import Overview, overview_of
+from flowtape.operations.reports.runs import Entry, entry_of
 
 # A run in memory is a few times the size of its journal.
 MOST_RECORDINGS = 16

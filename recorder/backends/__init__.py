@@ -7,9 +7,9 @@ imported only when a run uses it, and other packages are searched only for a nam
 from collections.abc import Mapping
 from importlib import import_module
 
-from flowtape._recorder import sandbox
 from flowtape._recorder.backends.contract import Backend, Connect
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.platform import sandbox
 from flowtape._recorder.settings import DRY, Settings
 
 # Name -> the module that has its `connect`, and what people are told about it.

@@ -14,7 +14,7 @@ import orjson
 
 from flowtape._recorder import values
 from flowtape._recorder.backends.contract import BackendError, ErrorKind
-from flowtape._recorder.network import retry_after
+from flowtape._recorder.platform.network import retry_after
 
 # An error in the middle of a stream has no status, only one of these types.
 _STATUS_OF_TYPE = {

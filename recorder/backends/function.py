@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from flowtape._recorder.backends import user_code
 from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
-from flowtape._recorder.clock import now
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.values import well_formed
 

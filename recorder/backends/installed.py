@@ -14,8 +14,8 @@ from msgspec import Struct
 from flowtape._recorder.backends import function, user_code
 from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
 from flowtape._recorder.backends.plugin import BackendOptions, BackendPlugin
-from flowtape._recorder.clock import now
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.redaction import redactor, secrets_in_environment
 from flowtape._recorder.settings import EXEC, HUMAN, Settings
 

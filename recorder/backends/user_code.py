@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._recorder.backends.contract import BackendError, Task
-from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.values import UnfitValue, from_python, well_formed
 

@@ -12,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from flowtape._recorder.backends.contract import BackendError
-from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.values import well_formed
 
 Report = TypeVar("Report", ev.RequestMade, ev.ToolUsed)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.check.diagnostics import Diagnostic, diagnostic
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.script.host import Host
 from flowtape._recorder.script.source import (
     InvalidScript,

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from flowtape._recorder import VERSION
 from flowtape._recorder.account import project_path, user_of
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.files.attempt import Files
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.routing import Router
@@ -19,8 +18,9 @@ from flowtape._recorder.engine.scheduler import Scheduler
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt
-from flowtape._recorder.journal.summary import failed_calls
-from flowtape._recorder.journal.writer import CannotWrite, MemoryWriter
+from flowtape._recorder.journal.storage.writer import CannotWrite, MemoryWriter
+from flowtape._recorder.journal.views.summary import failed_calls
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.project import is_in_repository
 from flowtape._recorder.redaction import for_journal
 from flowtape._recorder.script import protocol

@@ -17,8 +17,8 @@ from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.engine.timers import Timers
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.files import kill_marker
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.files import kill_marker
+from flowtape._recorder.journal.storage.writer import MemoryWriter
 
 if TYPE_CHECKING:
     from flowtape._recorder.engine.in_flight import InFlight

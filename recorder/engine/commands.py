@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.errors import ScriptError
@@ -10,8 +9,9 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import OPTIONS, Keys
 from flowtape._recorder.journal.model import SCRIPT_TRUSTED
 from flowtape._recorder.journal.repeats import Repeats
-from flowtape._recorder.journal.undefined_in_prompt import UndefinedFinder
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
+from flowtape._recorder.journal.views.undefined_in_prompt import UndefinedFinder
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.script import children
 from flowtape._recorder.script.protocol import Output
 from flowtape._recorder.script.source import Script, recorded_script

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.errors import no_answer_within, no_sign_of_life_for
+from flowtape._recorder.platform.clock import now
 
 TICK_SECONDS = 0.1
 

@@ -12,7 +12,7 @@ from flowtape._recorder.backends.contract import Connect
 from flowtape._recorder.engine.delegation import Delegation
 from flowtape._recorder.journal.model import Call, CallRef
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.store import Store
+from flowtape._recorder.journal.storage.store import Store
 from flowtape._recorder.script.saved import SavedWorkflows
 from flowtape._recorder.script.source import Script
 from flowtape._recorder.settings import Settings

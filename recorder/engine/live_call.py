@@ -21,15 +21,15 @@ from flowtape._recorder.backends.contract import (
     Task,
 )
 from flowtape._recorder.backends.validation import valid_error, valid_report
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.engine.backoff import LONGEST_DELAY, LONGEST_RETRY_AFTER
 from flowtape._recorder.engine.call_context import ALIKE_FAILURES, REJECTED, CallContext
 from flowtape._recorder.engine.deadline import Deadline, seconds_of
 from flowtape._recorder.engine.errors import CallFailed, Paused, stopped_by
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.permissions import grants_more
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.reuse.unfinished import can_go_on, own_sessions, session_of
 from flowtape._recorder.settings import Settings
 

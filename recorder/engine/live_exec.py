@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from flowtape._recorder.backends.contract import BackendError, Task
 from flowtape._recorder.backends.validation import valid_error
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.errors import CallFailed, Paused
 from flowtape._recorder.engine.live_call import LiveCall
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import status_of
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.permissions import NOT_ALLOWED, may_execute, rule_for
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.redaction import redactor_for
 from flowtape._recorder.reuse.compare import Disk
 from flowtape._recorder.reuse.exec_results import files_are_known

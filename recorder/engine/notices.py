@@ -1,8 +1,8 @@
 """What an attempt tells the user. Each message is journalled once, however many calls meet it."""
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.values import well_formed
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.call_context import CallContext
 from flowtape._recorder.engine.deadline import seconds_of
 from flowtape._recorder.engine.errors import CallFailed, Paused, stopped_by
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.reuse.answers import kept_answers, questions_of
 from flowtape._recorder.reuse.rule import Name
 from flowtape._recorder.settings import HUMAN

@@ -15,7 +15,7 @@ from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
 from flowtape._recorder.reuse.doubts import Doubt, FilesChanged, Question
 from flowtape._recorder.reuse.unfinished import Unfinished
 from flowtape._recorder.settings import DRY

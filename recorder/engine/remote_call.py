@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from flowtape._recorder import values
 from flowtape._recorder.backends.contract import PAUSING, BackendError, Task
 from flowtape._recorder.backends.validation import valid_report
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.call_context import CallContext
 from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.engine.in_flight import PendingActivity, pending_activities
 from flowtape._recorder.engine.live_call import LiveCall
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.temporal import parcels, remote_try
 from flowtape._recorder.temporal.messages import (
     PROTOCOL,

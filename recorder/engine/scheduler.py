@@ -11,7 +11,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from itertools import chain
 from typing import Any
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.call_context import CallContext
 from flowtape._recorder.engine.commands import CommandWriter
 from flowtape._recorder.engine.deadline import AwakeClock
@@ -24,9 +23,10 @@ from flowtape._recorder.engine.people import People
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.engine.timers import Timers
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import orders, silence
 from flowtape._recorder.journal.model import Call, CallRef
-from flowtape._recorder.journal.writer import CannotWrite, MemoryWriter
+from flowtape._recorder.journal.storage import orders, silence
+from flowtape._recorder.journal.storage.writer import CannotWrite, MemoryWriter
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.reuse.memory import remember, wants_in
 from flowtape._recorder.reuse.rule import Grant, Record, Reuse
 from flowtape._recorder.script.protocol import Input, Output, Result, input_for

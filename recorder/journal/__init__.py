@@ -1,4 +1,4 @@
-"""The journal: its format, its storage, and pure views of it.
+"""The journal: its format, its `storage`, and pure `views` of it.
 
-It imports only the loose files of `recorder`, so a run can be read without loading the engine.
+It imports only the lowest layer of `recorder`, so a run can be read without loading the engine.
 """

@@ -7,8 +7,8 @@ permissions, and every input as it was when that call started.
 from collections.abc import Mapping
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.inputs import Inputs
 from flowtape._recorder.journal.model import Call, Run
+from flowtape._recorder.journal.views.inputs import Inputs
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import during
 

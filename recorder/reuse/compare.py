@@ -18,8 +18,8 @@ from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import History, Step, Version
-from flowtape._recorder.journal.inputs import Inputs, Use, folders_above, is_instructions
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.journal.views.inputs import Inputs, Use, folders_above, is_instructions
 
 
 class Comparison(Struct):

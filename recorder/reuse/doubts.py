@@ -6,8 +6,8 @@ from itertools import islice
 from msgspec import Struct
 
 from flowtape._recorder.errors import InputError
-from flowtape._recorder.journal.inputs import Use
 from flowtape._recorder.journal.model import Call, CallRef, Run, Tally
+from flowtape._recorder.journal.views.inputs import Use
 from flowtape._recorder.text import count, dollars, listed, plural
 
 MOST_NAMED = 3

@@ -34,8 +34,8 @@ from msgspec.structs import replace
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Step, Version
-from flowtape._recorder.journal.inputs import NAMED, Inputs, inputs_of
 from flowtape._recorder.journal.model import Call, CallRef, Run
+from flowtape._recorder.journal.views.inputs import NAMED, Inputs, inputs_of
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import Comparer, Comparison, Disk
 from flowtape._recorder.reuse.doubts import Doubt, changed_since

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from flowtape._recorder.system import die_with_parent
+from flowtape._recorder.platform.system import die_with_parent
 
 OUT_OF_MEMORY = 86
 # About how long a line of a reply is, and how many wait in memory.

@@ -16,8 +16,8 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache
 from io import FileIO
 
+from flowtape._recorder.platform.system import die_with_parent
 from flowtape._recorder.script import spawn
-from flowtape._recorder.system import die_with_parent
 
 # A request for a host is the length of its limits with its two pipes, then the limits. One of the
 # two orders follows, and only _WAIT has a reply: the exit status.

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from io import FileIO
 from typing import Protocol
 
-from flowtape._recorder.system import starting_process
+from flowtape._recorder.platform.system import starting_process
 
 
 def start_python(module: str, *fds: int) -> "subprocess.Popen[bytes]":

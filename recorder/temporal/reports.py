@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowtape._recorder.backends.validation import valid_report
-from flowtape._recorder.clock import now
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.prices import cost
 from flowtape._recorder.temporal import parcels
 from flowtape._recorder.temporal.messages import (

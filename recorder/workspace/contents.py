@@ -16,8 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.store import Store
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.store import Store
 from flowtape._recorder.workspace.locks import lock_folder, locked_folder
 from flowtape._recorder.workspace.versions import hash_in, hash_of
 

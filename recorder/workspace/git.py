@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from flowtape._recorder import system
 from flowtape._recorder.errors import FlowtapeError
+from flowtape._recorder.platform import system
 
 # A git hook sets these, and they would point every command at the main checkout.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from flowtape._recorder.journal.inputs import pattern_of
+from flowtape._recorder.journal.views.inputs import pattern_of
 from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.git import GitError, git
 from flowtape._recorder.workspace.versions import as_bytes, as_text

@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.workspace import listing
 from flowtape._recorder.workspace.contents import ProjectContents
 from flowtape._recorder.workspace.versions import (

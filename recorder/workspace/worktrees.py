@@ -14,9 +14,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from flowtape._recorder import clock
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform import clock
 from flowtape._recorder.workspace.git import GitError, git
 from flowtape._recorder.workspace.worktree_include import copy_included
 

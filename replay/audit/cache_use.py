@@ -12,9 +12,9 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.platform.clock import SECOND
 
 LIFETIME = 300 * SECOND
 LONG_LIFETIME = 3600 * SECOND

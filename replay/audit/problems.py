@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from msgspec import UNSET
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.findings import Finding, Severity
 from flowtape._recorder.journal.model import Attempt, Call, Run, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.undefined_in_prompt import UndefinedFinder
+from flowtape._recorder.journal.views.findings import Finding, Severity
+from flowtape._recorder.journal.views.undefined_in_prompt import UndefinedFinder
 from flowtape._recorder.text import clip, count, dollars
 from flowtape._replay.audit.reasons import Decision
 from flowtape._replay.claude.files.model import UNMARKED_RESUMES

@@ -12,12 +12,12 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.findings import Finding
 from flowtape._recorder.journal.keys import VERSION, Keys, content_id
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run, Status, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import Totals
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.views.findings import Finding
+from flowtape._recorder.journal.views.summary import Totals
 from flowtape._recorder.reading import JSON_BYTES, read_file
 from flowtape._recorder.settings import Price
 from flowtape._replay.audit.problems import finding_for, may_hide_resumes, problems

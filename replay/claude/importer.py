@@ -13,17 +13,17 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import Literal
 
-from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
 from flowtape._recorder.journal.model import Attempt, Run
-from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.rewrite import changed_meanwhile, replace_journal
-from flowtape._recorder.journal.store import Store
-from flowtape._recorder.journal.writer import MemoryWriter, Writer, summary_text
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.journal.storage.rewrite import changed_meanwhile, replace_journal
+from flowtape._recorder.journal.storage.store import Store
+from flowtape._recorder.journal.storage.writer import MemoryWriter, Writer, summary_text
+from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.redaction import redactor_for
 from flowtape._replay.claude.convert.recording import add_attempts, recording_of
 from flowtape._replay.claude.convert.reread import children_of

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.source import recorded_script
 from flowtape._recorder.text import count

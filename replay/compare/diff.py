@@ -15,7 +15,7 @@ from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run, Status
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import Answerer, Totals, summarise
+from flowtape._recorder.journal.views.summary import Answerer, Totals, summarise
 from flowtape._recorder.text import clip
 from flowtape._replay.compare.changes import CallComparer, changed_value
 from flowtape._replay.compare.files import FileComparer

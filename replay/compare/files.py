@@ -2,11 +2,11 @@
 
 from functools import cached_property
 
-from flowtape._recorder.journal import authored
-from flowtape._recorder.journal.call_files import files_checked, files_of
 from flowtape._recorder.journal.history import Version
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.views import authored
+from flowtape._recorder.journal.views.call_files import files_checked, files_of
 from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.contents import RunContents
 

@@ -15,7 +15,7 @@ def receiver():
 @pytest.fixture
 def flowtape(monkeypatch):
     """A command that runs no script, in this process, where it starts at once and waits little."""
-    monkeypatch.setattr("flowtape.operations.export.RETRY_SECONDS", 0.5)
+    monkeypatch.setattr("flowtape.operations.store.export.RETRY_SECONDS", 0.5)
 
     def invoke(*arguments, exit=0, **env):
         result = CliRunner().invoke(group, map(str, arguments), env=env, catch_exceptions=False)

@@ -14,7 +14,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from flowtape._exporters.otel.config import export_config
-from flowtape._recorder.clock import SECOND, now
+from flowtape._recorder.platform.clock import SECOND, now
 from tests.support.billed_runs import store_run
 from tests.support.otlp import REQUESTS, Receiver, dead_end, spans_in, spans_of, total
 

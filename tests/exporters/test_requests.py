@@ -9,7 +9,7 @@ import pytest
 
 import flowtape as library
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
 from tests.exporters.test_claude_runs import true_input
 from tests.replay.claude.conftest import Recorded
 from tests.support.billed_runs import USAGE, attempt

@@ -5,9 +5,9 @@ import pytest
 from flowtape._exporters.otel.config import SignalOptions
 from flowtape._exporters.otel.ids import valid_traceparent
 from flowtape._exporters.otel.spans import finished_spans
-from flowtape._recorder.clock import QUIET, now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.platform.clock import QUIET, now
 from tests.support.billed_runs import attempt
 
 CREATED = ev.RunCreated(format=ev.FORMAT, run_id="wf_a", at=1)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from flowtape._recorder.clock import SECOND
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import SECOND
 from tests.support.billed_runs import store_run
 
 # 2026-01-01T00:00Z
@@ -122,7 +122,7 @@ def test_here_and_project_know_a_run_that_recorded_only_its_folder(usage, monkey
 
 
 def test_sums_that_run_json_can_give_read_no_journal(usage, monkeypatch):
-    for module in ("operations.usage", "_recorder.journal.store"):
+    for module in ("operations.reports.usage", "_recorder.journal.storage.store"):
         monkeypatch.setattr(f"flowtape.{module}.read", None)
     assert usage("--by", "day,run,phase,model,user,project,tag:x")["total"]["runs"] == 3
 

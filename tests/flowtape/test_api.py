@@ -17,7 +17,7 @@ import pytest
 
 import flowtape
 from flowtape.api.arguments import Options
-from flowtape.operations.config_files import SETTINGS
+from flowtape.operations.settings.config_files import SETTINGS
 
 ROOT = Path(__file__).resolve().parents[2]
 FAN_OUT = "return await parallel(args.map(prompt => () => agent(prompt)))"

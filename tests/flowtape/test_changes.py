@@ -10,7 +10,7 @@ import pytest
 
 import flowtape
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
 from flowtape._recorder.workspace.contents import RunContents
 from flowtape._recorder.workspace.versions import LARGEST_KEPT, version_of
 from tests.support.file_agents import Project, git, parallel, sequence

@@ -6,7 +6,7 @@ import pytest
 from wcwidth import wcswidth
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import orders, silence
+from flowtape._recorder.journal.storage import orders, silence
 from flowtape.cli.progress import controls, display, tracker
 from flowtape.cli.progress.keyboard import Keyboard
 from tests.support.journals import EPOCH, SECOND, Journal

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.script.source import read_script
-from flowtape.operations.dry_run import dry_run
+from flowtape.operations.running.dry_run import dry_run
 from tests.support.cli import META
 
 

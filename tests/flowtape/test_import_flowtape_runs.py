@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import flowtape
-from flowtape._recorder.journal.reader import read
-from flowtape._recorder.journal.rewrite import copied_lines
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.journal.storage.rewrite import copied_lines
 from flowtape.cli.main import group
 
 GOLDEN = Path(__file__).parents[1] / "golden"

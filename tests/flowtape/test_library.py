@@ -10,8 +10,11 @@ from msgspec.structs import replace
 import flowtape
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import stored
-from flowtape._recorder.journal.store import Store
-from flowtape.operations import check, lookup, page, remove
+from flowtape._recorder.journal.storage.store import Store
+from flowtape.operations import lookup
+from flowtape.operations.reports import page
+from flowtape.operations.scripts import check
+from flowtape.operations.store import remove
 from tests.replay.claude.conftest import Recorded
 
 SCRIPT = "return [await agent(`Review ${args}`), await agent('Report')]"

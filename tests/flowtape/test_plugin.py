@@ -14,9 +14,9 @@ import flowtape
 from flowtape._exporters.otel import config
 from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
-from flowtape.operations import export
 from flowtape.operations.native import hooks, record, state
 from flowtape.operations.setup import claude, common
+from flowtape.operations.store import export
 from flowtape.operations.telemetry import ENDPOINT_VARIABLES
 from tests.replay.claude.conftest import Recorded
 from tests.support.cli import META

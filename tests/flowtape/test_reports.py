@@ -14,8 +14,8 @@ from flowtape._exporters.otel.config import SignalOptions
 from flowtape._exporters.otel.metrics import totals_of
 from flowtape._exporters.otel.semconv import SAVED_TOKENS
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import reader
-from flowtape._recorder.journal.summary import summarise
+from flowtape._recorder.journal.storage import reader
+from flowtape._recorder.journal.views.summary import summarise
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.settings import Settings
 from flowtape.cli.text.summary import summary_text

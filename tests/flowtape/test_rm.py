@@ -1,4 +1,4 @@
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
 from tests.support.journals import Journal
 
 

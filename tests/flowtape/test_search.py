@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import flowtape
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import search
-from flowtape._recorder.needle import Needle
+from flowtape._recorder.journal.storage import search
+from flowtape._recorder.journal.storage.needle import Needle
 from flowtape.cli.commands import search as command
-from flowtape.operations.runs import Filter
-from flowtape.operations.search import search as search_runs
+from flowtape.operations.reports.runs import Filter
+from flowtape.operations.reports.search import search as search_runs
 from tests.support.journals import EPOCH, Journal
 
 

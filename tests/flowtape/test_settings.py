@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from flowtape._recorder.backends.apis.endpoint import find_endpoint
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
-from flowtape.operations.config import settings_for
+from flowtape.operations.settings.config import settings_for
 
 
 def write_user_file(text):

@@ -5,11 +5,11 @@ import pytest
 
 from flowtape._recorder.backends.programs.transcripts import read_transcript
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.reader import read
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.journal.storage.writer import Writer
 from flowtape.cli.text.call import call_text
 from flowtape.cli.text.run import run_text
-from flowtape.operations.calls import call_details
+from flowtape.operations.reports.calls import call_details
 from tests.support.journals import EPOCH, Journal
 
 SCRIPT = r"""

@@ -11,9 +11,9 @@ import pytest
 
 import flowtape
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal import reader
+from flowtape._recorder.journal.storage import reader
 from flowtape._recorder.workspace.agent_types import DEFINITION_BYTES, find_definition
-from flowtape.operations.config import choose
+from flowtape.operations.settings.config import choose
 
 OWN_PRICE = "[prices.own]\ninput = 0\noutput = 0\n"
 PYTHON = "meta = {{'name': {!r}, 'description': 'Theirs'}}\nasync def main():\n    {}\n"

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import pytest
 
 import flowtape
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape.web.server import Server
 from tests.support.billed_runs import attempt, store_run
 from tests.support.journals import Journal

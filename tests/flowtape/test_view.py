@@ -10,8 +10,8 @@ from flowtape._exporters.page import document
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.reader import read
-from flowtape.operations.page import destination, served_json, served_page
+from flowtape._recorder.journal.storage.reader import read
+from flowtape.operations.reports.page import destination, served_json, served_page
 from tests.support.file_agents import Project, sequence
 from tests.support.journals import Journal
 

@@ -2,7 +2,7 @@ import json
 import signal
 import sys
 
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
 from tests.support.agents import eventually
 from tests.support.journals import Journal
 

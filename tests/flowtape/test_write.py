@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import flowtape
 from flowtape.cli.main import group
-from flowtape.operations.drafts import script_in
+from flowtape.operations.scripts.write_review import script_in
 from tests.support.cli import META
 
 GOOD = META + "phase('Ask')\nreturn await parallel([() => agent('a'), () => agent('b')])\n"
@@ -117,7 +117,7 @@ def test_a_cap_holds_for_all_rounds_together(api):
 )
 def test_a_cap_covers_the_writing_and_the_run(cli, api, monkeypatch, cap, value, requests):
     monkeypatch.setattr(
-        "flowtape.operations.drafts.script_in",
+        "flowtape.operations.scripts.write_review.script_in",
         lambda _: f"{META}await agent('a'); await agent('b')",
     )
     cli.write("flowtape.toml", f"{cap} = {value}")

@@ -10,10 +10,10 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 import flowtape
-from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape.operations.page import served_json, served_page, whole_page
+from flowtape._recorder.platform.clock import now
+from flowtape.operations.reports.page import served_json, served_page, whole_page
 from tests.support.file_agents import Project, sequence
 from tests.support.journals import EPOCH, SECOND, Journal
 

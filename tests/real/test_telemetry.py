@@ -18,8 +18,8 @@ import httpx2
 import pytest
 
 import flowtape
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import SECOND, now
 from tests.support.agents import eventually
 from tests.support.billed_runs import store_run
 from tests.support.otlp import dead_end

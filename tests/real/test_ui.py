@@ -8,8 +8,8 @@ import webbrowser
 
 import pytest
 
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape.web.server import in_browser
 from tests.support.billed_runs import store_run
 from tests.support.journals import Journal

@@ -14,7 +14,7 @@ from flowtape._recorder.backends.apis.endpoint import Endpoint, find_endpoint
 from flowtape._recorder.backends.contract import Rejection
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.network import proxy_for
+from flowtape._recorder.platform.network import proxy_for
 from flowtape._recorder.prices import cost
 from flowtape._recorder.settings import Settings
 from tests.support import mock_api, responses_api

@@ -8,7 +8,7 @@ import flowtape
 from flowtape._recorder.backends.contract import Backend
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape.operations import start
+from flowtape.operations.running import start
 
 REQUEST = {"call": 1, "provider": "p", "model": "m", "started": 1, "at": 2}
 TOOL = {"call": 1, "id": "t", "name": "Edit", "state": "done", "started": 1, "at": 2}

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import flowtape
-from flowtape._recorder import backends, system
+from flowtape._recorder import backends
 from flowtape._recorder.engine import caps
 from flowtape._recorder.permissions import may_execute, rule_for
+from flowtape._recorder.platform import system
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace import listing
 from tests.support.agents import eventually, running

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.journal.stored import hash_of
-from flowtape._recorder.journal.summary import summarise
+from flowtape._recorder.journal.views.summary import summarise
 from tests.support.recordings import audit
 
 ROOT = Path(__file__).parents[2]

@@ -16,9 +16,9 @@ from flowtape._recorder.backends.programs import config_files
 from flowtape._recorder.backends.programs.codex import tools
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
-from flowtape._recorder.journal import reader
-from flowtape._recorder.journal.inputs import pattern_of
-from flowtape._recorder.needle import Needle
+from flowtape._recorder.journal.storage import reader
+from flowtape._recorder.journal.storage.needle import Needle
+from flowtape._recorder.journal.views.inputs import pattern_of
 from flowtape._recorder.project import same_project
 from flowtape._recorder.schemas import InvalidSchema, Schema
 from flowtape._recorder.script.source import read_script

@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import flowtape
-from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.rewrite import replace_journal
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.journal.storage.rewrite import replace_journal
 from tests.support.agents import eventually
 from tests.support.staged import Stage
 

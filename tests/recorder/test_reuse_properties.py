@@ -13,7 +13,7 @@ from collections import Counter
 import pytest
 
 from flowtape._recorder import backends
-from flowtape._recorder.journal.reader import read
+from flowtape._recorder.journal.storage.reader import read
 from tests.support.recordings import audit
 from tests.support.staged import Stage
 

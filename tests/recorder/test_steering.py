@@ -17,8 +17,8 @@ import flowtape
 from flowtape._recorder.backends.contract import BackendError
 from flowtape._recorder.backends.programs import signals
 from flowtape._recorder.engine.files.workspace import Workspace
-from flowtape._recorder.journal import orders, silence
-from flowtape._recorder.journal.reader import read
+from flowtape._recorder.journal.storage import orders, silence
+from flowtape._recorder.journal.storage.reader import read
 from flowtape.cli.progress.tracker import CallTracker
 from tests.support.agents import eventually, running
 from tests.support.file_agents import Project, parallel

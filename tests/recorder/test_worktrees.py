@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from flowtape._recorder.journal.reader import read
+from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.workspace.worktrees import WorktreeError, recreate, remove, worktree
 
 COMMIT = "git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m c"

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage.reader import read
 from flowtape._replay.compare.changes import changed_words
 from tests.support.languages import JAVASCRIPT
 from tests.support.recordings import audit

@@ -1,8 +1,8 @@
 """Runs of any length and date with known usage, written without running anything."""
 
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.settings import Settings
 
 USAGE = ev.Usage(input_tokens=1000, output_tokens=50, cache_read_tokens=700, cost_usd=0.002)

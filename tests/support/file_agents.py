@@ -20,12 +20,12 @@ from collections import Counter
 from pathlib import Path
 
 from flowtape._recorder.backends.contract import Backend, BackendError
-from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.reader import read
-from flowtape.operations import start
-from flowtape.operations.resume import ResumeOptions, resume
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.platform.clock import now
+from flowtape.operations.running import start
+from flowtape.operations.running.resume import ResumeOptions, resume
 
 USAGE = ev.Usage(input_tokens=90, output_tokens=10, cost_usd=0.25)
 HOW = ("fork", "plan", "trust", "rerun", "cwd")

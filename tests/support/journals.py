@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.writer import Writer
+from flowtape._recorder.journal.storage.writer import Writer
 from flowtape._recorder.settings import Settings
 
 SECOND = 1_000_000

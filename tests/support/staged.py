@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from msgspec import UNSET
 
 from flowtape._recorder.backends.contract import Backend, BackendError
-from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
-from flowtape.operations import start
-from flowtape.operations.resume import ResumeOptions, resume
+from flowtape._recorder.platform.clock import now
+from flowtape.operations.running import start
+from flowtape.operations.running.resume import ResumeOptions, resume
 
 USAGE = ev.Usage(input_tokens=90, output_tokens=10, cost_usd=0.25)
 

@@ -7,7 +7,7 @@ from flowtape.cli.options import json_option, run_argument
 from flowtape.cli.script_args import read_text
 from flowtape.cli.text.steered import steered_text
 from flowtape.cli.text.terminal import say, show_json
-from flowtape.operations.steer import answer
+from flowtape.operations.running.steer import answer
 
 
 @click.command("answer")

@@ -7,7 +7,7 @@ import click
 from flowtape._exporters import figures
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.model import Run, Tally
-from flowtape._recorder.journal.summary import count_calls
+from flowtape._recorder.journal.views.summary import count_calls
 from flowtape._recorder.text import clip, count
 from flowtape._replay.audit.problems import MOST_NAMED
 from flowtape._replay.audit.report import Audit
@@ -16,7 +16,7 @@ from flowtape.cli.options import json_option, run_argument
 from flowtape.cli.text.decisions import decision_lines
 from flowtape.cli.text.terminal import inline, one_line, show, show_json
 from flowtape.operations import lookup
-from flowtape.operations.audit import audit_with_prices
+from flowtape.operations.reports.audit import audit_with_prices
 
 MOST_EXPLAINED = 10
 

@@ -6,7 +6,7 @@ import click
 from flowtape._recorder.context import Context
 from flowtape.cli.options import attempt_option, complete_call, json_option, run_argument
 from flowtape.cli.text.terminal import inline, say, show, show_json, table
-from flowtape.operations.changes import Changes, changes
+from flowtape.operations.edits.changes import Changes, changes
 
 _BINARY = re.compile(r"^GIT binary patch\n.*?(?=^diff --git |\Z)", re.MULTILINE | re.DOTALL)
 

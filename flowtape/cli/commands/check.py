@@ -8,7 +8,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.text import count
 from flowtape.cli.options import json_option
 from flowtape.cli.text.terminal import indented, inline, say, show, show_json
-from flowtape.operations.check import check_scripts
+from flowtape.operations.scripts.check import check_scripts
 
 TYPES = Path(__file__).parents[2] / "workflow.d.ts"
 

@@ -12,8 +12,8 @@ from flowtape.cli.options import (
     trust_files_option,
 )
 from flowtape.cli.text.terminal import inline, say, show_json
-from flowtape.operations.checkout import checkout
-from flowtape.operations.recorded_edits import named
+from flowtape.operations.edits.checkout import checkout
+from flowtape.operations.edits.recorded_edits import named
 
 
 @click.command("checkout")

@@ -9,7 +9,7 @@ from flowtape._replay.compare.diff import CallChange, Calls, Diff, Side, diff
 from flowtape.cli.options import complete_run, json_option
 from flowtape.cli.text.files import NOT_CHECKED
 from flowtape.cli.text.terminal import inline, one_line, show, show_json
-from flowtape.operations.later_prices import open_priced
+from flowtape.operations.reports.later_prices import open_priced
 
 MOST_LISTED = 20
 

@@ -8,7 +8,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.text import count
 from flowtape.cli.options import complete_run, json_option, otlp_options
 from flowtape.cli.text.terminal import say, show_json
-from flowtape.operations.export import Exported, RunExport, Unreadable, export
+from flowtape.operations.store.export import Exported, RunExport, Unreadable, export
 
 MOST_LINES = 4
 _NOUNS = {"traces": "span", "metrics": "metric point"}

@@ -4,7 +4,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.text import count
 from flowtape.cli.options import attempt_option, json_option, run_argument
 from flowtape.cli.text.terminal import inline, say, show_json
-from flowtape.operations.extract import extract
+from flowtape.operations.store.extract import extract
 
 
 @click.command("extract")

@@ -11,7 +11,13 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.text import count
 from flowtape.cli.options import json_option
 from flowtape.cli.text.terminal import indented, one_line, say, show, show_json, table
-from flowtape.operations.import_runs import Copied, Imported, Skipped, import_runs, source_folder
+from flowtape.operations.store.import_runs import (
+    Copied,
+    Imported,
+    Skipped,
+    import_runs,
+    source_folder,
+)
 
 HEADERS = ("RUN", "IMPORT", "STATUS", "NAME", "CALLS", "TOKENS", "COST", "MISSING")
 # Between two lines of progress, where they cannot replace each other.

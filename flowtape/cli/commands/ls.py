@@ -9,7 +9,7 @@ from flowtape._recorder.text import count
 from flowtape.cli.list_options import MOST_LISTED, list_options
 from flowtape.cli.text.runs import runs_table
 from flowtape.cli.text.terminal import inline, say, show, show_json
-from flowtape.operations import runs
+from flowtape.operations.reports import runs
 
 
 @click.command("ls")
@@ -41,7 +41,7 @@ def command(
 
 
 def _tell_of_waiting_runs(context: Context) -> None:
-    from flowtape.operations.import_runs import waiting_runs
+    from flowtape.operations.store.import_runs import waiting_runs
 
     if waiting := waiting_runs(context):
         say(f"`flowtape import` finds {count(waiting, 'run')} to copy into the store.")

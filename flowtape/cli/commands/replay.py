@@ -8,7 +8,7 @@ from flowtape._recorder.text import count
 from flowtape._replay.replayer import Replay
 from flowtape.cli.options import attempt_option, json_option, run_argument, trust_option
 from flowtape.cli.text.terminal import indented, say, show_json, show_value
-from flowtape.operations.replay import replay
+from flowtape.operations.reports.replay import replay
 
 EXIT_CODES = {True: 0, False: 1, None: 5}
 

@@ -10,7 +10,7 @@ from flowtape.cli.attempt_options import attempt_options
 from flowtape.cli.foreground import Foreground
 from flowtape.cli.options import run_argument, trust_option
 from flowtape.cli.text.terminal import show, show_json
-from flowtape.operations.resume import ResumeOptions, resume
+from flowtape.operations.running.resume import ResumeOptions, resume
 
 
 @click.command("resume")
@@ -70,7 +70,7 @@ def command(
         foreground.run_to_end(partial(resume, context, run, how))
 
     from flowtape.cli.text.decisions import plan_text
-    from flowtape.operations.plan import plan_of
+    from flowtape.operations.running.plan import plan_of
 
     planned = asyncio.run(resume(context, run, how, foreground.options))
     if options["as_json"]:

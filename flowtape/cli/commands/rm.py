@@ -8,8 +8,8 @@ from flowtape._recorder.text import count
 from flowtape.cli.options import complete_run, json_option
 from flowtape.cli.text.runs import runs_table
 from flowtape.cli.text.terminal import inline, say, show_json
-from flowtape.operations.remove import removable, remove
-from flowtape.operations.runs import entry_of
+from flowtape.operations.reports.runs import entry_of
+from flowtape.operations.store.remove import removable, remove
 
 
 @click.command("rm")

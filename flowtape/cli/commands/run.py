@@ -9,7 +9,7 @@ from flowtape._recorder.context import Context
 from flowtape.cli.attempt_options import attempt_options
 from flowtape.cli.foreground import Foreground
 from flowtape.cli.text.terminal import indented, say, show, show_json
-from flowtape.operations.start import run
+from flowtape.operations.running.start import run
 
 
 @click.command("run")
@@ -37,7 +37,7 @@ def command(context: Context, /, script: str, estimate: bool, **options: Any) ->
         foreground.run_to_end(partial(run, context, script))
 
     from flowtape.cli.text.estimate import estimate_text
-    from flowtape.operations.estimate import estimate as estimate_of
+    from flowtape.operations.running.estimate import estimate as estimate_of
 
     estimated = asyncio.run(estimate_of(context, script, foreground.options))
     if options["as_json"]:

@@ -3,7 +3,7 @@ import click
 from flowtape._recorder.context import Context
 from flowtape.cli.options import attempt_option, json_option, run_argument
 from flowtape.cli.text.terminal import inline, say, show_json
-from flowtape.operations.save import save
+from flowtape.operations.scripts.save import save
 
 
 @click.command("save")

@@ -5,15 +5,15 @@ from itertools import islice
 import click
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal.search import Match
-from flowtape._recorder.journal.store import Store
-from flowtape._recorder.needle import Needle
+from flowtape._recorder.journal.storage.needle import Needle
+from flowtape._recorder.journal.storage.search import Match
+from flowtape._recorder.journal.storage.store import Store
 from flowtape.cli.forked import map_forked
 from flowtape.cli.list_options import MOST_LISTED, list_options
 from flowtape.cli.text.terminal import inline, say, show, show_json, table
-from flowtape.operations.runs import Filter
-from flowtape.operations.search import search
-from flowtape.operations.workers import usable_cores
+from flowtape.operations.process_pool import usable_cores
+from flowtape.operations.reports.runs import Filter
+from flowtape.operations.reports.search import search
 
 MOST_PROCESSES, RUNS_FOR_A_PROCESS = 4, 500
 

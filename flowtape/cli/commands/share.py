@@ -6,7 +6,7 @@ import click
 from flowtape._recorder.context import Context
 from flowtape.cli.options import json_option, run_argument
 from flowtape.cli.text.terminal import inline, show, show_json
-from flowtape.operations.share import Shared, share
+from flowtape.operations.store.share import Shared, share
 
 KINDS = {
     "secrets": "secrets",

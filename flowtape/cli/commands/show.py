@@ -1,8 +1,8 @@
 import click
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal.call_report import STATES
-from flowtape._recorder.journal.summary import summarise
+from flowtape._recorder.journal.views.call_report import STATES
+from flowtape._recorder.journal.views.summary import summarise
 from flowtape.cli.options import (
     attempt_option,
     complete_call,
@@ -14,8 +14,8 @@ from flowtape.cli.text.call import call_text
 from flowtape.cli.text.run import run_text
 from flowtape.cli.text.terminal import show, show_json
 from flowtape.operations import lookup
-from flowtape.operations.calls import call_details, choose_calls
-from flowtape.operations.later_prices import open_priced
+from flowtape.operations.reports.calls import call_details, choose_calls
+from flowtape.operations.reports.later_prices import open_priced
 
 
 @click.command("show")
@@ -51,7 +51,7 @@ def command(
     if markdown:
         if as_json or call is not None:
             raise click.UsageError("--markdown is of a whole run, and goes without CALL or --json.")
-        from flowtape.operations.markdown import markdown as markdown_text
+        from flowtape.operations.reports.markdown import markdown as markdown_text
 
         show(markdown_text(context, run, attempt, statuses, everything=everything).rstrip("\n"))
         return

@@ -6,7 +6,7 @@ from flowtape._recorder.text import count
 from flowtape.cli.options import json_option, run_argument
 from flowtape.cli.text.steered import steered_text
 from flowtape.cli.text.terminal import say, show_json
-from flowtape.operations.steer import stop
+from flowtape.operations.running.steer import stop
 
 
 @click.command("stop")

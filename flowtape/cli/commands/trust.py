@@ -6,7 +6,7 @@ from flowtape._recorder.context import Context
 from flowtape.cli.options import json_option
 from flowtape.cli.text.terminal import inline, say, show, show_json
 from flowtape.mcp.policy import is_wary
-from flowtape.operations.trust import set_trust
+from flowtape.operations.settings.trust import set_trust
 
 
 @click.command("trust")

@@ -10,7 +10,7 @@ from flowtape.cli.options import complete_run, json_option
 from flowtape.cli.text.terminal import inline, say, show, show_json
 from flowtape.cli.text.usage import remarks, requests_table, usage_table
 from flowtape.operations.lookup import parse_since
-from flowtape.operations.usage import Usage, parse_until, sum_up
+from flowtape.operations.reports.usage import Usage, parse_until, sum_up
 
 
 @click.command("usage")

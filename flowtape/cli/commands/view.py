@@ -5,7 +5,7 @@ import click
 from flowtape._recorder.context import Context
 from flowtape.cli.options import attempt_option, json_option, run_argument
 from flowtape.cli.text.terminal import show, show_json
-from flowtape.operations.page import write_page
+from flowtape.operations.reports.page import write_page
 
 
 @click.command("view")

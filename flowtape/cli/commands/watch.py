@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing
 import click
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal.call_report import STATES
-from flowtape._recorder.journal.reader import Reader
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage.reader import Reader
+from flowtape._recorder.journal.views.call_report import STATES
 from flowtape.cli import ending
 from flowtape.cli.options import json_option, run_argument, status_option
 from flowtape.cli.progress import display
-from flowtape.operations import client_watch, lookup
+from flowtape.operations import lookup
+from flowtape.operations.store import client_watch
 
 
 @click.command("watch")

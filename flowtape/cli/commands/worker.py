@@ -8,7 +8,7 @@ import msgspec
 from flowtape._recorder.context import Context
 from flowtape.cli.options import allow_tools_option, json_option
 from flowtape.cli.text.terminal import inline, say, show
-from flowtape.operations.signals import on_ending_signals
+from flowtape.operations.running.signals import on_ending_signals
 
 if TYPE_CHECKING:
     from flowtape._recorder.worker_event import WorkerEvent
@@ -42,7 +42,7 @@ def command(context: Context, /, as_json: bool, **settings: Any) -> None:
       flowtape worker --temporal localhost:7233 --backend anthropic
       flowtape worker --temporal localhost:7233 --backend claude --permission-mode acceptEdits
     """
-    from flowtape.operations.worker import work
+    from flowtape.operations.running.worker import work
 
     def tell(told: "WorkerEvent") -> None:
         # A log that can no longer be written must not cost a call.

@@ -4,7 +4,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.project import how_to_trust
 from flowtape.cli.options import json_option
 from flowtape.cli.text.terminal import inline, one_line, say, show, show_json, table
-from flowtape.operations.workflows import list_workflows
+from flowtape.operations.scripts.workflows import list_workflows
 
 
 @click.command("workflows")

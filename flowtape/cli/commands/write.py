@@ -20,9 +20,9 @@ from flowtape.cli.attempt_options import attempt_options
 from flowtape.cli.foreground import Foreground
 from flowtape.cli.text import next_step
 from flowtape.cli.text.terminal import indented, one_line, quoted, say, show_json, show_value, table
-from flowtape.operations.signals import until_signalled
-from flowtape.operations.start import run
-from flowtape.operations.write import SIZES, Written, caps_left, write
+from flowtape.operations.running.signals import until_signalled
+from flowtape.operations.running.start import run
+from flowtape.operations.scripts.write import SIZES, Written, caps_left, write
 
 # In the suggested run. --command is left out, since it may hold a secret.
 _REPEATED = ("backend", "model", "args", "max_agents", "max_tokens", "max_cost")

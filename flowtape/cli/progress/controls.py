@@ -4,8 +4,8 @@ from collections.abc import Collection
 from time import monotonic
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import orders
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.journal.storage import orders
 from flowtape.cli.progress import tree
 from flowtape.cli.progress.call_view import call_rows
 from flowtape.cli.progress.line_editor import LineEditor

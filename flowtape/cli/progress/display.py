@@ -12,10 +12,10 @@ from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, closing
 
 from flowtape._exporters import figures
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape.cli.progress.keyboard import Keyboard, go_on_in_background, in_background
 from flowtape.cli.progress.questions import PlainAsker, waiting_lines
 from flowtape.cli.progress.tracker import CallTracker, tally

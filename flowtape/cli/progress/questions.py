@@ -9,9 +9,9 @@ from msgspec import UNSET
 from flowtape._exporters.text import as_text
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import orders
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage import orders
 from flowtape.cli.progress.keyboard import Keyboard, is_attended
 from flowtape.cli.progress.tracker import CallTracker
 from flowtape.cli.text.next_step import command, reference_of
@@ -69,7 +69,7 @@ class Questions:
 
     def answer(self, text: str) -> None:
         """The question stays if the text does not fit. A stray Enter is no answer."""
-        from flowtape.operations.steer import typed_answer
+        from flowtape.operations.running.steer import typed_answer
 
         if not (call := self.current) or not text.strip():
             return

@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from flowtape._exporters import figures
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.engine.caps import Caps
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import silence
-from flowtape._recorder.journal.call_report import STATES, State, state_of
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage import silence
+from flowtape._recorder.journal.views.call_report import STATES, State, state_of
+from flowtape._recorder.platform.clock import SECOND, now
 
 _MOVES = {ev.CallMade, ev.TryStarted, ev.Answered, ev.Reused, ev.CallCancelled}
 _OF_A_CALL = {*_MOVES, ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed}

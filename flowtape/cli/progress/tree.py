@@ -7,9 +7,9 @@ from itertools import islice, zip_longest
 from rich.cells import cell_len, set_cell_size
 
 from flowtape._exporters import figures
-from flowtape._recorder.clock import SECOND
-from flowtape._recorder.journal.call_report import State, state_of
 from flowtape._recorder.journal.model import Call
+from flowtape._recorder.journal.views.call_report import State, state_of
+from flowtape._recorder.platform.clock import SECOND
 from flowtape._recorder.text import count
 from flowtape.cli.progress.tracker import CallTracker, Phase, tally
 from flowtape.cli.text.terminal import one_line

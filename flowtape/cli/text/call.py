@@ -8,14 +8,14 @@ from msgspec import UNSET
 
 from flowtape._exporters import figures
 from flowtape._exporters.text import as_text
-from flowtape._recorder.clock import SECOND, now
-from flowtape._recorder.journal.call_report import CallReport, TryReport, describe
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.views.call_report import CallReport, TryReport, describe
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.text import count
 from flowtape.cli.text.files import NOT_CHECKED, file_sections
 from flowtape.cli.text.terminal import inline, moment, one_line, section, table
-from flowtape.operations.calls import transcript_of
+from flowtape.operations.reports.calls import transcript_of
 
 # The most lines shown of each turn of a transcript. The prompt and the result are never cut.
 MOST_LINES = 8

@@ -6,7 +6,7 @@ from flowtape._exporters import figures
 from flowtape._recorder.journal.model import Run, Tally
 from flowtape._replay.audit.reasons import Decision
 from flowtape.cli.text.terminal import inline, one_line
-from flowtape.operations.plan import Plan
+from flowtape.operations.running.plan import Plan
 
 LABEL_WIDTH = 32
 KEY_WIDTH = 11

@@ -2,7 +2,7 @@
 
 from flowtape._recorder.text import count, dollars
 from flowtape.cli.text.terminal import inline, one_line, table
-from flowtape.operations.estimate import Estimate, Row
+from flowtape.operations.running.estimate import Estimate, Row
 
 
 def estimate_text(estimate: Estimate) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from flowtape._recorder.journal.authored import ChangedFile
-from flowtape._recorder.journal.call_files import CallFiles, Dependencies
+from flowtape._recorder.journal.views.authored import ChangedFile
+from flowtape._recorder.journal.views.call_files import CallFiles, Dependencies
 from flowtape.cli.text.terminal import inline, one_line, section
 
 NOT_CHECKED = "files not checked"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import Summary
+from flowtape._recorder.journal.views.summary import Summary
 from flowtape._recorder.permissions import NOT_ALLOWED
 from flowtape._recorder.redaction import HIDDEN
 from flowtape._recorder.text import shell_word
-from flowtape.operations.resume_flags import flags_for
+from flowtape.operations.running.resume_flags import flags_for
 
 # The pauses that only the user can get past.
 _FIRST = {

@@ -5,23 +5,23 @@ from collections.abc import Collection, Iterator
 
 from flowtape._exporters import figures
 from flowtape._exporters.text import as_text
-from flowtape._recorder.clock import SECOND, now
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.authored import changed_files, edits_of_run
-from flowtape._recorder.journal.call_report import (
+from flowtape._recorder.journal.model import Attempt, Call
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.views.authored import changed_files, edits_of_run
+from flowtape._recorder.journal.views.call_report import (
     STATES,
     attempt_status,
     is_live,
     models_used,
     state_of,
 )
-from flowtape._recorder.journal.model import Attempt, Call
-from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import answered_by, summarise
+from flowtape._recorder.journal.views.summary import answered_by, summarise
+from flowtape._recorder.platform.clock import SECOND, now
 from flowtape.cli.text.files import changed_line
 from flowtape.cli.text.summary import summary_text
 from flowtape.cli.text.terminal import answerers_text, inline, moment, one_line, section, table
-from flowtape.operations.calls import choose_calls
+from flowtape.operations.reports.calls import choose_calls
 
 MOST_CALLS = 50
 MOST_LINES = 20

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from flowtape._exporters import figures
 from flowtape.cli.text.terminal import moment, one_line, table
-from flowtape.operations.runs import Damaged, Entry
+from flowtape.operations.reports.runs import Damaged, Entry
 
 HEADERS = ("RUN", "STATUS", "WORKFLOW", "STARTED", "TIME", "CALLS", "TOKENS", "COST", "BACKEND")
 

@@ -2,7 +2,7 @@
 
 from flowtape.cli.text.next_step import answer_step, command
 from flowtape.cli.text.terminal import one_line
-from flowtape.operations.steer import Steered
+from flowtape.operations.running.steer import Steered
 
 _OUTCOMES = {
     ("stop", "failed"): "was stopped, and the script got null",

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from flowtape._exporters import figures
-from flowtape._recorder.journal.authored import edits_of_run, last_real_attempt
 from flowtape._recorder.journal.model import Attempt, Call, Run
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.summary import FailedCall, Summary
+from flowtape._recorder.journal.views.authored import edits_of_run, last_real_attempt
+from flowtape._recorder.journal.views.summary import FailedCall, Summary
 from flowtape._recorder.reuse.unfinished import can_go_on
 from flowtape._recorder.script.source import locate
 from flowtape._recorder.settings import DRY

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from flowtape._exporters.text import safe
-from flowtape._recorder.clock import SECOND
-from flowtape._recorder.journal.summary import Answerer
+from flowtape._recorder.journal.views.summary import Answerer
+from flowtape._recorder.platform.clock import SECOND
 from flowtape._recorder.text import count, text_width
 
 # The characters that `safe` spells out and a JSON encoder leaves as they are, in UTF-8.

@@ -11,7 +11,7 @@ from flowtape._recorder.journal.model import Tally
 from flowtape._recorder.project import CONFIG_FILE
 from flowtape._recorder.text import count, dollars
 from flowtape.cli.text.terminal import one_line, table
-from flowtape.operations.usage import Sums
+from flowtape.operations.reports.usage import Sums
 
 NUMBERS = ("runs", "input", "cache read", "cache write", "output", "cost", "saved", "saved cost")
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")

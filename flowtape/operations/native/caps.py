@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from flowtape._recorder import prices
 from flowtape._recorder.backends import messages
-from flowtape._recorder.clock import now
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.settings import NO_CAP, Price, Settings
-from flowtape.operations import config_files
 from flowtape.operations.native import client_files
+from flowtape.operations.settings import config_files
 
 TOKEN_KINDS = (
     *("input_tokens", "output_tokens"),

@@ -11,9 +11,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowtape._recorder import system
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError
+from flowtape._recorder.platform import system
 from flowtape._recorder.reading import object_in
 from flowtape.operations.native import client_files, state
 from flowtape.operations.native.state import Note
@@ -171,7 +171,7 @@ def _has_endpoint(context: Context) -> bool:
 
 
 def _export(context: Context, data: Path, done: Mapping[str, Note]) -> Iterator[str]:
-    from flowtape.operations.export import RunExport, export
+    from flowtape.operations.store.export import RunExport, export
 
     try:
         for each in export(context, list(done), None, None, False):

@@ -12,16 +12,16 @@ from flowtape._recorder import prices, values
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, ScriptError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.script.source import Script, read_script
 from flowtape._replay.claude.convert.find_script import SourceFinder
 from flowtape._replay.claude.convert.next_launch import Forecast, forecast
 from flowtape._replay.claude.files.model import ClientRun
 from flowtape.operations.native import client_files, state
 from flowtape.operations.native.caps import own_prices
-from flowtape.operations.plan import plan_of
-from flowtape.operations.resume import ResumeOptions, resume
-from flowtape.operations.start import RunOptions
+from flowtape.operations.running.plan import plan_of
+from flowtape.operations.running.resume import ResumeOptions, resume
+from flowtape.operations.running.start import RunOptions
 
 # Longer args would bury the notice.
 MOST_ARGS = 300

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.plugins import OWN_ID
 from flowtape._recorder.project import claude_home
 from flowtape._recorder.values import well_formed

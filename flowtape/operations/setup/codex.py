@@ -10,9 +10,9 @@ from flowtape._recorder.backends.programs.codex.sessions import codex_home
 from flowtape._recorder.backends.programs.config_files import table
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
-from flowtape._recorder.journal import files
+from flowtape._recorder.journal.storage import files
 from flowtape._recorder.plugins import OWN_NAME
-from flowtape.operations.config_files import SETTINGS, TABLES
+from flowtape.operations.settings.config_files import SETTINGS, TABLES
 from flowtape.operations.setup import common
 from flowtape.operations.setup.common import Commands, Setup
 

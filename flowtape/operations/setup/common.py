@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
-from flowtape._recorder.journal import files
-from flowtape._recorder.system import starting_process
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.platform.system import starting_process
 
 PLUGIN = Path(__file__).parents[2] / "plugin"
 COMMAND_SECONDS = 120

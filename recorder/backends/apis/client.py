@@ -12,7 +12,6 @@ import httpx2
 import msgspec
 from msgspec.structs import replace
 
-from flowtape._recorder import clock
 from flowtape._recorder.backends.apis.caching import Marks, SharedPrefixes
 from flowtape._recorder.backends.apis.endpoint import Endpoint
 from flowtape._recorder.backends.apis.request import ApiSpec, Form, Forms, Request
@@ -27,7 +26,8 @@ from flowtape._recorder.backends.contract import (
 )
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.network import client_options
+from flowtape._recorder.platform import clock
+from flowtape._recorder.platform.network import client_options
 from flowtape._recorder.prices import own_price, without_context_suffix
 from flowtape._recorder.settings import Settings
 

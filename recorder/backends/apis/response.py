@@ -10,10 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import httpx2
 
-from flowtape._recorder import clock, limits
+from flowtape._recorder import limits
 from flowtape._recorder.backends.api_errors import api_error
 from flowtape._recorder.backends.contract import BackendError, Reporter
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform import clock
 from flowtape._recorder.values import has_more_items, well_formed_json
 
 _MAX_EVENT_BYTES = 64 << 20

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import msgspec
 import orjson
 
-from flowtape._recorder import clock
 from flowtape._recorder.backends.contract import BackendError, Reporter, Task
 from flowtape._recorder.backends.messages import tool_summary
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, Control, Exit, too_much_output
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform import clock
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.values import has_more_items, well_formed_json
 

@@ -15,9 +15,9 @@ from typing import IO
 
 from msgspec import Struct
 
-from flowtape._recorder import system, watchdog
 from flowtape._recorder.backends.contract import BackendError, Task
 from flowtape._recorder.backends.programs.signals import starting_agent
+from flowtape._recorder.platform import system, watchdog
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.workspace.git import REPOSITORY_VARIABLES
 

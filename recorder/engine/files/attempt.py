@@ -10,7 +10,7 @@ from flowtape._recorder.engine.files.cache import Cache
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.notices import Notices
 from flowtape._recorder.journal.model import Call, CallRef
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
 
 if TYPE_CHECKING:
     from flowtape._recorder.engine.files.check import FileCheck

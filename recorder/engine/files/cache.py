@@ -14,17 +14,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.files import cache_hint
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.routing import Router
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.inputs import access_of, inputs_of
 from flowtape._recorder.journal.model import Call, Run, Tally
-from flowtape._recorder.journal.reader import read
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.journal.storage.writer import MemoryWriter
+from flowtape._recorder.journal.views.inputs import access_of, inputs_of
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.reuse import cache as rule
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from hashlib import blake2b
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.inputs import inputs_of
 from flowtape._recorder.journal.model import Call, Run
-from flowtape._recorder.journal.store import Store
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.store import Store
+from flowtape._recorder.journal.views.inputs import inputs_of
 
 FILE = "asked"
 _HASH_BYTES = 8

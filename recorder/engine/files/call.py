@@ -9,8 +9,8 @@ from flowtape._recorder.engine.files.snapshots import Snapshots
 from flowtape._recorder.engine.files.workspace import Workspace
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Edit
-from flowtape._recorder.journal.inputs import inputs_of
 from flowtape._recorder.journal.model import Attempt, Call, Run
+from flowtape._recorder.journal.views.inputs import inputs_of
 from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.edits import Conflict, writes_for
 from flowtape._recorder.workspace.paths import relative_access

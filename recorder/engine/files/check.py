@@ -7,15 +7,15 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.engine.files.workspace import Workspace
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal.history import Version
 from flowtape._recorder.journal.model import Call, CallRef
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
 from flowtape._recorder.permissions import grants_more
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.reuse.doubts import Question
 from flowtape._recorder.reuse.files import FileRule, Writes
 from flowtape._recorder.reuse.rule import Want

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.files.authors import Authors
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.workspace import edits
 from flowtape._recorder.workspace.contents import RunContents
 from flowtape._recorder.workspace.globs import Globs

@@ -16,16 +16,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from flowtape._recorder.clock import now
 from flowtape._recorder.engine.files.authors import Authors, killed_calls, may_write_unseen
 from flowtape._recorder.engine.files.snapshots import FAILURES, Snapshots
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal import files
-from flowtape._recorder.journal.inputs import Inputs, folders_above, inputs_of, pattern_of
-from flowtape._recorder.journal.lock import is_held
 from flowtape._recorder.journal.model import Call
-from flowtape._recorder.journal.writer import CannotWrite, MemoryWriter
+from flowtape._recorder.journal.storage import files
+from flowtape._recorder.journal.storage.lock import is_held
+from flowtape._recorder.journal.storage.writer import CannotWrite, MemoryWriter
+from flowtape._recorder.journal.views.inputs import Inputs, folders_above, inputs_of, pattern_of
+from flowtape._recorder.platform.clock import now
 from flowtape._recorder.project import CONFIG_FILE, claude_home, project_folders
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace import listing

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from _quickjs import Context, JSException, Object
 
 from flowtape._recorder import limits
+from flowtape._recorder.platform.system import peak_memory
 from flowtape._recorder.script import child
-from flowtape._recorder.system import peak_memory
 
 # Half of the usual real stack. A limit above the real one would be a segfault, not an error.
 STACK_BYTES = 4 << 20

@@ -6,8 +6,8 @@ import resource
 import signal
 from contextlib import suppress
 
+from flowtape._recorder.platform.system import peak_memory
 from flowtape._recorder.script import child
-from flowtape._recorder.system import peak_memory
 
 MEMORY_CHECK_SECONDS = 0.02
 # Address space that threads and libraries reserve without using it.

@@ -15,8 +15,8 @@ from flowtape._recorder.account import project_path
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import KEYED_OPTIONS, Keys, content_id
 from flowtape._recorder.journal.model import Attempt, CallRef
-from flowtape._recorder.journal.summary import failed_calls
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
+from flowtape._recorder.journal.views.summary import failed_calls
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.agent_types import find_definition
 from flowtape._replay.claude.convert.find_script import SourceFinder, reproduces, unconfirmed

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Collection
 from pathlib import Path
 
-from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.fold import apply
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
+from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.script.fork_server import forked_hosts
 from flowtape._recorder.values import well_formed
 from flowtape._replay.claude.convert.events import EventWriter, new_events

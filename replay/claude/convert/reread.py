@@ -13,7 +13,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.writer import MemoryWriter
+from flowtape._recorder.journal.storage.writer import MemoryWriter
 from flowtape._recorder.script.source import Script, recorded_script
 from flowtape._replay.claude.convert.events import EventWriter, has_only_previews, new_events
 from flowtape._replay.claude.convert.find_script import SourceFinder, trace_launch

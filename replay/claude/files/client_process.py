@@ -6,7 +6,7 @@ Each of its processes describes itself in `sessions/PID.json`, and removes that 
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder import system
+from flowtape._recorder.platform import system
 from flowtape._recorder.reading import object_in
 from flowtape._replay.claude.files.model import ClientLaunch, version_of
 

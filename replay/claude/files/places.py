@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from flowtape._recorder.journal import drafts
+from flowtape._recorder.journal.storage import drafts
 from flowtape._replay.claude.files import find
 from flowtape._replay.claude.files.find import Files
 

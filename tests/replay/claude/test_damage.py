@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError
-from flowtape._recorder.journal.reader import read
 from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.storage.reader import read
 from flowtape._replay.claude.files.find import find
 from flowtape._replay.claude.files.read import gather
 from flowtape._replay.claude.importer import import_run

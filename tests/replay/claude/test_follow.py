@@ -15,7 +15,7 @@ from flowtape.cli.commands import watch
 from flowtape.cli.main import group
 from flowtape.cli.progress.controls import Controls
 from flowtape.cli.progress.tracker import CallTracker
-from flowtape.operations import client_watch
+from flowtape.operations.store import client_watch
 
 
 def command(*arguments, exit=0):

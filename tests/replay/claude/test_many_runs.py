@@ -9,15 +9,16 @@ from pathlib import Path
 import pytest
 
 import flowtape
-from flowtape._recorder.blocking import wait_for
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.script import fork_server, protocol
 from flowtape._recorder.script.host import Host
 from flowtape._recorder.script.source import parse_script
 from flowtape._recorder.settings import Settings
 from flowtape._replay.claude.files import places, read
-from flowtape.operations import import_runs, workers
+from flowtape.operations import process_pool
+from flowtape.operations.store import import_runs
 
 RECORDINGS = Path(__file__).with_name("recordings")
 SOME = ("sequential", "resumed", "killed", "failure", "v220-edited", "schema")
@@ -89,8 +90,9 @@ def test_a_program_with_threads_and_no_guard_imports_the_same_in_several_process
     (program := tmp_path / "program.py").write_text(
         f"""
 import flowtape, sys, threading
-from flowtape.operations import import_runs, workers
-import_runs.RUNS_FOR_A_PROCESS, workers.usable_cores = 1, lambda: 2
+from flowtape.operations import process_pool
+from flowtape.operations.store import import_runs
+import_runs.RUNS_FOR_A_PROCESS, process_pool.usable_cores = 1, lambda: 2
 spread, parts = import_runs.spread, []
 import_runs.spread = lambda *given: (parts.append(each) or each for each in spread(*given))
 def work():
@@ -105,11 +107,11 @@ threading.Thread(target=work).start()
 
 def test_an_interruption_ends_the_processes_and_leaves_only_whole_runs(recorded, monkeypatch):
     top, started = folder_of(recorded, SOME), []
-    start = workers.start_python
+    start = process_pool.start_python
     monkeypatch.setattr(
-        workers, "start_python", lambda *a: started.append(start(*a)) or started[-1]
+        process_pool, "start_python", lambda *a: started.append(start(*a)) or started[-1]
     )
-    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(process_pool, "usable_cores", lambda: 2)
     monkeypatch.setattr(import_runs, "RUNS_FOR_A_PROCESS", 1)
 
     def progress(done, _total):
@@ -126,14 +128,14 @@ def test_an_interruption_ends_the_processes_and_leaves_only_whole_runs(recorded,
 
 
 def test_what_a_killed_process_had_begun_is_done_by_the_caller(recorded, monkeypatch):
-    top, start = folder_of(recorded, SOME[:2]), workers.start_python
+    top, start = folder_of(recorded, SOME[:2]), process_pool.start_python
 
     def doomed(*given):
         (process := start(*given)).kill()
         return process
 
-    monkeypatch.setattr(workers, "start_python", doomed)
-    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(process_pool, "start_python", doomed)
+    monkeypatch.setattr(process_pool, "usable_cores", lambda: 2)
     monkeypatch.setattr(import_runs, "RUNS_FOR_A_PROCESS", 1)
     assert flowtape.import_runs(top).new == 2
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from flowtape._recorder.journal.events import CallMade
-from flowtape._recorder.journal.summary import summarise
+from flowtape._recorder.journal.views.summary import summarise
 from flowtape._replay.claude.convert.keys import traced
 from flowtape._replay.claude.files.transcripts import is_prompt
 from tests.support.recordings import audit, open_run, replay

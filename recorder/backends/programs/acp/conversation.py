@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from flowtape._recorder import clock
 from flowtape._recorder.backends.contract import BackendError, Reporter
 from flowtape._recorder.backends.messages import tool_summary
 from flowtape._recorder.backends.programs.acp.errors import LOST_RACE, STOPS, failure
@@ -15,6 +14,7 @@ from flowtape._recorder.backends.programs.acp.tools import EDITING, ToolCall
 from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, Exit, too_much_output
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform import clock
 from flowtape._recorder.redaction import Redact
 
 _VERSION = 1

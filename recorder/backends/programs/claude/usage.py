@@ -10,11 +10,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from flowtape._recorder import clock, prices
+from flowtape._recorder import prices
 from flowtape._recorder.backends.contract import ErrorKind, Reporter, Task
 from flowtape._recorder.backends.messages import billed_requests, counts_in, usage_of
 from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform import clock
 from flowtape._recorder.settings import Price
 
 # A count's name in a message -> in the closing totals.

@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from flowtape._recorder import clock
 from flowtape._recorder.backends.contract import BackendError, ErrorKind, Reporter, Task
 from flowtape._recorder.backends.programs.codex.errors import failure
 from flowtape._recorder.backends.programs.codex.gate import Gate
@@ -22,6 +21,7 @@ from flowtape._recorder.backends.programs.codex.tools import Tools
 from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import Exit
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.platform import clock
 from flowtape._recorder.redaction import Redact
 
 # Codex's name for a count -> ours.

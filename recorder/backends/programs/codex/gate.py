@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from flowtape._recorder import system, watchdog
+from flowtape._recorder.platform import system, watchdog
 
 _POLL_SECONDS = 0.005
 # The kernel's signal can land just after the one that lets Codex go on, so that one is repeated.

@@ -7,10 +7,10 @@ from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 
-from flowtape._recorder import system
 from flowtape._recorder.backends.contract import BackendError, Session
 from flowtape._recorder.backends.programs.event_stream import Event, decode_event
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, find_program
+from flowtape._recorder.platform import system
 from flowtape._recorder.project import home_folder
 
 # Codex stores this with each thread that flowtape starts.

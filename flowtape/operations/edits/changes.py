@@ -1,0 +1,100 @@
+"""A run's edits, or one call's, as a patch that `git apply` takes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from flowtape._recorder.context import Context
+from flowtape._recorder.journal.history import Version
+from flowtape._recorder.journal.recording import Recording
+from flowtape._recorder.journal.views.authored import ChangedFile, Series, authors_of, changed_files
+from flowtape._recorder.workspace.edits import File, stays_inside
+from flowtape._recorder.workspace.merging import Merger, NotKept, Overlap
+from flowtape._recorder.workspace.scratch import Lines
+from flowtape.operations import lookup
+from flowtape.operations.edits.recorded_edits import Selection, merging, named, open_with_last_edits
+
+
+class Changes(Struct, frozen=True, kw_only=True):
+    files: list[ChangedFile]
+    patch: bytes
+    # For each file in the patch, the lines added and removed, or None if it is binary.
+    lines: dict[str, Lines]
+    # What the command says on stderr: uncertain authors, and what the patch lacks.
+    warnings: list[str]
+
+
+def changes(
+    context: Context, reference: lookup.Reference, call: str | None, attempt: int | None
+) -> Changes:
+    return changes_in(context, open_with_last_edits(context, reference), call, attempt)
+
+
+def changes_in(
+    context: Context, recording: Recording, call: str | None, attempt: int | None
+) -> Changes:
+    """Return the edits as they are recorded, writing nothing to the run."""
+    selection = Selection(recording, [] if call is None else [call], attempt)
+    # A file is in a second part only if its edits exclude each other.
+    parts: defaultdict[int, dict[str, tuple[File | None, File | None]]] = defaultdict(dict)
+    remarks: defaultdict[str, list[str]] = defaultdict(list)
+    with merging(context, recording) as (merger, scratch):
+        for path, series in selection.edits.items():
+            if not stays_inside(path):
+                remarks["Not in the patch, as they are outside the project"].append(path)
+                continue
+            try:
+                joined = [_joined(merger, each) for each in series]
+                pairs = _together(merger, [pair for pair, _ in joined])
+                files = [(merger.file(old), merger.file(new)) for old, new in pairs]
+            except NotKept:
+                why = (
+                    "git ignores them"
+                    if selection.is_ignored_or_outside(path)
+                    else selection.why_not_kept()
+                )
+                remarks[f"Not in the patch, as {why}"].append(path)
+                continue
+            for number, pair in enumerate(files):
+                parts[number][path] = pair
+            if not all(is_exact for _, is_exact in joined):
+                remarks["With others' changes, made between the edits to those lines"].append(path)
+            if len(files) > 1:
+                calls = selection.names(authors_of(series))
+                remark = f"In the patch more than once, as calls {calls} conflict (name one)"
+                remarks[remark].append(path)
+        written = [scratch.patch(part) for part in parts.values()]
+    return Changes(
+        files=changed_files(selection.edits, selection.attempt),
+        patch=b"".join(patch for patch, _ in written),
+        lines=written[0][1] if written else {},
+        warnings=[*selection.warnings(), *_sentences(remarks)],
+    )
+
+
+def _joined(merger: Merger, series: Series) -> tuple[tuple[Version, Version], bool]:
+    """Return one folder's edits as one, and whether what others did in between is left out."""
+    chains = merger.chains([(step.old, step.new) for step in series])
+    try:
+        return (chains[0][0], merger.carry(chains[0][0], chains)), True
+    except Overlap:
+        return (chains[0][0], chains[-1][-1]), False
+
+
+def _together(
+    merger: Merger, pairs: list[tuple[Version, Version]]
+) -> list[tuple[Version, Version]]:
+    """Join the edits that were made in several folders, as far as they go together."""
+    (old, new), apart = pairs[0], []
+    for pair in pairs[1:]:
+        with suppress(Overlap):
+            new = merger.carry(new, [list(pair)])
+            continue
+        apart.append(pair)
+    return [(old, new), *apart]
+
+
+def _sentences(remarks: dict[str, list[str]]) -> Iterator[str]:
+    return (f"{remark}: {named(paths)}." for remark, paths in remarks.items())

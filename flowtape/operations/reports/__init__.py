@@ -1,0 +1,1 @@
+"""What recorded runs say. Nothing here changes a run."""

@@ -1,0 +1,1 @@
+"""Starting, planning and steering attempts."""

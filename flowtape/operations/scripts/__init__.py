@@ -1,0 +1,1 @@
+"""Workflow scripts before they run: checking, listing, saving and writing them."""

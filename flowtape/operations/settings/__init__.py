@@ -1,0 +1,1 @@
+"""Which setting wins, and what a project that is not trusted may set."""

@@ -1,0 +1,1 @@
+"""Runs on their way into the store, or out of it."""

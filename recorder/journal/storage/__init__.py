@@ -1,0 +1,1 @@
+"""Runs on disk: the store, a run's folder, and reading and writing its journal."""
