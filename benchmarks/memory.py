@@ -10,6 +10,8 @@ import json
 import shutil
 import sys
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from processes import measure, scrubbed_environment
@@ -27,12 +29,31 @@ def exits(code: int) -> tuple[str | Path, ...]:
     return ("sh", "-c", f'"$@" >/dev/null; test $? = {code}', "sh", FLOWTAPE)
 
 
-def measure_all(folder: Path, options: argparse.Namespace) -> None:
+class Collector(BaseHTTPRequestHandler):
+    """Takes every span. It runs in this process, so its memory is no part of any figure."""
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def measure_all(folder: Path, collector_port: int, options: argparse.Namespace) -> None:
     calls, environment = options.calls, scrubbed_environment(folder)
     # A fan-out's prompts count against these, though they wait on disk.
     environment["FLOWTAPE_SCRIPT_MEMORY_MB"] = str(max(1024, calls * options.prompt >> 19))
     environment["FLOWTAPE_SCRIPT_TIMEOUT"] = str(max(30, calls // 500))
     runs, out = folder / "flowtape/runs", folder / "out"
+    exporting = (
+        "env",
+        f"OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{collector_port}",
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT=true",
+        FLOWTAPE,
+    )
 
     def row(name: str, *command: str | Path, needed: bool = False) -> str:
         if options.only and name not in options.only.split(",") and not needed:
@@ -67,12 +88,12 @@ def measure_all(folder: Path, options: argparse.Namespace) -> None:
     row("extract", FLOWTAPE, "extract", run, out)
     row("share --no-content", FLOWTAPE, "share", run, "--no-content", "-o", out)
     row("share", FLOWTAPE, "share", run, "-o", out)
-    row("export", *HELPER, "collected", "export", run)
+    row("export", *exporting, "export", run)
     row("import", "env", f"FLOWTAPE_HOME={out}", FLOWTAPE, "import", runs / run)
     row("mcp", *HELPER, "mcp", run)
     row("resume --fork", FLOWTAPE, "resume", run, "--fork")
     remove_all_but(run)
-    if exported := row("run with export", *HELPER, "collected", *start, edited):
+    if exported := row("run with export", *exporting, *start, edited):
         other = json.loads(exported)["run_id"]
         row("diff", *exits(1), "diff", run, other)
         row("ui", *HELPER, "ui", run, other)
@@ -90,8 +111,12 @@ def main() -> None:
     parser.add_argument("--result", type=int, default=50_000, help="characters")
     parser.add_argument("--shape", choices=("fan-out", "sequence"), default="fan-out")
     parser.add_argument("--only", help="names of rows, with commas between them")
-    with tempfile.TemporaryDirectory() as folder:
-        measure_all(Path(folder), parser.parse_args())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server,
+    ):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        measure_all(Path(folder), server.server_port, parser.parse_args())
 
 
 if __name__ == "__main__":

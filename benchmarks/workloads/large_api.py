@@ -1,10 +1,8 @@
-"""What memory.py cannot do with one command: the library, the servers and the live exporter."""
+"""What memory.py cannot do with one command: the library and the servers."""
 
 import json
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -65,23 +63,6 @@ def mcp(run: str) -> None:
         send(method="notifications/initialized")
         for id, (name, more) in enumerate(tools, 1):
             ask(id, "tools/call", {"name": name, "arguments": {"run": run, **more}})
-
-
-def collected(*command: str) -> None:
-    """Run a command beside a collector that takes every span, with its content."""
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response(200)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        endpoint = f"OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{server.server_port}"
-        capture = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT=true"
-        subprocess.run(["env", endpoint, capture, FLOWTAPE, *command], check=True)
 
 
 if __name__ == "__main__":
