@@ -21,7 +21,7 @@ Redact = Callable[[str], str]
 
 HIDDEN = "[hidden]"
 # A secret shorter than this also occurs inside ordinary words, so it is hidden only as a word.
-_SHORT = 8
+SHORT_SECRET = 8
 # A longer token is also known by this much of its start, since a label may have cut it short.
 _LONG = 16
 _TOKEN = re.compile(r"[\w+/=-]+")
@@ -74,52 +74,9 @@ _PLAIN_SEGMENT = re.compile(
 )
 # A flag, or a bare name such as that in `-o api_key VALUE`.
 _OPTION_NAME = re.compile(r"-.*|\w(?=.*[_.-].)[\w.-]+")
-_SCHEME = r"(?:(?:Bearer|Basic|Token) ++)?"
-_JSON_FIELD = re.compile(rf'"([\w-]+)" *: *"{_SCHEME}([^"]+)"')
+AUTH_SCHEME = r"(?:(?:Bearer|Basic|Token) ++)?"
+_JSON_FIELD = re.compile(rf'"([\w-]+)" *: *"{AUTH_SCHEME}([^"]+)"')
 _TOKEN_IN_HOST = re.compile(r"(?<![a-z0-9])(?=[a-z]*\d)[a-z0-9]{20,}", re.IGNORECASE)
-# In a run's own text, a name must say more than a variable's does: most keys there are no secret.
-_LABEL_WORD = re.compile(
-    r"key|token|secret|pass|pwd|credential|authorization|cookie", re.IGNORECASE
-)
-_LABEL = re.compile(
-    r"(?:(?i:(?:api|access|secret|private|auth|license|encryption|signing|master)[_-]?key"
-    r"|token|secret|passw(?:or)?d|passphrase|credentials?|authorization|cookie|secrets|passwords)"
-    r"|_KEY|_PASS|_PWD)$"
-)
-_LABELLED = re.compile(
-    r"""(?<![\w-])(?=[\w-]{0,80}?(?i:""" + _LABEL_WORD.pattern + r"""))"""
-    r"""(?P<name>[\w-]{3,80}+)(?=\\*["']?(?P<sign>[ \t]*[:=][ \t]*| is | )"""
-    r"""(?:\\*(?P<quote>["'`])""" + _SCHEME + r"""(?P<quoted>[^\n]{1,500}?)\\*(?P=quote)"""
-    r"""|(?P<scheme>(?:Bearer|Basic|Token) +)?(?P<bare>[^\s"'`\\,;(){}\[\]<>]{1,2000}+)"""
-    r"""(?![(\[])))"""
-)
-# Where a program or a file's format has a password. Each has one group, which is the password,
-# and is tried only on text that has one of the words before it.
-_PASSWORD_PLACES = tuple(
-    (words.split(), re.compile(place, re.IGNORECASE | re.MULTILINE))
-    for words, place in (
-        ("curl", r"""\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])["']?[^\s:]{1,80}:([^\s"']+)"""),
-        ("mysql mariadb", r"""\b(?:mysql|mariadb)\w*\b[^\n]{0,300}? (?-i:-p)["']?([^\s"']+)"""),
-        ("sshpass", r"""\bsshpass -p ?["']?([^\s"']+)"""),
-        ("password", r"\blogin\s+\S{1,80}\s+password\s+(\S+)"),
-        ("</", r"(?:password|secret|token|api_?key)>([^\s<>]+)</"),
-        ("pwd= password=", r";\s?(?:pwd|password)=([^\s;]+)"),
-        # A line of a settings file.
-        (
-            "password passphrase secret",
-            r"(?:password|passphrase|secret)[ \t]{0,40}[:=][ \t]{0,40}"
-            r"([\w!@#%^&*+/=-]{1,200}+)\r?$",
-        ),
-    )
-)
-_MAY_HOLD_SECRET = re.compile(f"{_LABEL_WORD.pattern}|curl|mysql|mariadb")
-_COOKIES = re.compile(r"""cookie: ([^\n"']+)""", re.IGNORECASE)
-_TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_PLACEHOLDER = re.compile(
-    r"[$<{%\[~*]|\.?/|\w+://|(?:process|os|self|this)\."
-    r"|(?:required|optional|undefined|redacted|password|true|false)$",
-    re.IGNORECASE,
-)
 
 
 def redactor(secrets: Iterable[str], shapes: Iterable[str] = ()) -> Redact:
@@ -179,7 +136,7 @@ def secrets_in_environment(environment: Mapping[str, str]) -> Iterator[str]:
         if url := _URL.fullmatch(value):
             # The path of any other URL is more likely a repository's or a database's name.
             whole = re.search("BASE_URL|ENDPOINT|WEBHOOK", name) or _ENDS_AS_SECRET.search(name)
-            yield from filter(_is_distinct, secrets_in_url(value) if whole else _logins(url))
+            yield from filter(is_distinct, secrets_in_url(value) if whole else _logins(url))
         elif name == "FLOWTAPE_COMMAND":
             yield from secrets_in_command(value)
         elif _is_secret(name, value):
@@ -187,8 +144,8 @@ def secrets_in_environment(environment: Mapping[str, str]) -> Iterator[str]:
             # A program may print one line of a key, one header of a list or one field of JSON.
             if "\n" in value or value.startswith("{") or name.upper().endswith("HEADERS"):
                 words = re.findall(r"[\w.~+/-]{8,}", unquote(value))
-                yield from (word for word in words if _looks_random(word))
-                yield from filter(_is_distinct, _header_values(name, value))
+                yield from (word for word in words if looks_random(word))
+                yield from filter(is_distinct, _header_values(name, value))
 
 
 def secrets_in_url(url: str) -> Iterator[str]:
@@ -202,12 +159,12 @@ def secrets_in_url(url: str) -> Iterator[str]:
         path = "/".join(segments[odd[0] : odd[-1] + 1])
         # A short word alone is left, or "/gateway/v1" would spoil "502 Bad gateway".
         found = [path, *(segments[index] for index in odd)]
-        yield from (form for each in found if _is_distinct(each) for form in (each, unquote(each)))
+        yield from (form for each in found if is_distinct(each) for form in (each, unquote(each)))
     for part in (parts["query"], parts["fragment"]):
         yield part
         for field in part.split("&"):
             name, equals, value = field.partition("=")
-            if not equals or _SECRET_NAME.search(name) or len(value) >= _SHORT:
+            if not equals or _SECRET_NAME.search(name) or len(value) >= SHORT_SECRET:
                 yield from (value or name, unquote_plus(value or name))
 
 
@@ -225,72 +182,13 @@ def secrets_in_command(command: str) -> Iterator[str]:
             yield word.partition(":")[2]
         elif _OPTION_NAME.fullmatch(before) and _ENDS_AS_SECRET.search(before) and word[:1] != "-":
             yield from _literal(before, word)
-        elif named := re.fullmatch(rf"([\w.-]+)(?:=|: *){_SCHEME}(\S+)", word):
+        elif named := re.fullmatch(rf"([\w.-]+)(?:=|: *){AUTH_SCHEME}(\S+)", word):
             yield from _literal(*named.groups()) if _ENDS_AS_SECRET.search(named[1]) else ()
         if len(word.split()) > 1 and word != command:
             # It may be a command itself, as after `sh -c`.
             yield from secrets_in_command(word)
         elif url := _URL.search(word):
             yield from secrets_in_url(url[0])
-
-
-def secrets_in_value(value: object) -> Iterator[str]:
-    """Yield what a JSON value labels as a secret: by a key, or in text such as `PASSWORD=...`."""
-    if isinstance(value, str):
-        yield from _secrets_in_text(_TERMINAL_STYLE.sub("", value))
-    elif isinstance(value, dict):
-        # As Kubernetes and many APIs list variables and headers.
-        named = [(value.get("name"), value.get("value"))]
-        for name, item in (*value.items(), *named):
-            yield from _secrets_under(name, item) if isinstance(name, str) else ()
-        for name, item in value.items():
-            yield from secrets_in_value(name)
-            yield from secrets_in_value(item)
-    elif isinstance(value, list | tuple):
-        for before, item in pairwise([None, *value]):
-            if isinstance(before, str) and before.startswith("--"):
-                yield from _secrets_under(before, item)
-            yield from secrets_in_value(item)
-
-
-def _secrets_under(name: str, item: object) -> Iterator[str]:
-    if type(item) in (str, int):
-        text = re.sub(f"^{_SCHEME}", "", str(item))
-        yield from [text] if _is_labelled_secret(name, text) else []
-    elif isinstance(item, list | dict) and _LABEL.search(name):
-        # Plain words are left, as they may be a user's name or a schema's keywords.
-        for each in item.values() if isinstance(item, dict) else item:
-            yield from _secrets_under(name, each) if _is_random_word(each) else ()
-
-
-def _is_random_word(value: object) -> bool:
-    return isinstance(value, str) and " " not in value and _looks_random(value)
-
-
-def _secrets_in_text(value: str) -> Iterator[str]:
-    if not _MAY_HOLD_SECRET.search(lower := value.casefold()):
-        return
-    labelled_lines = "\n".join(filter(_LABEL_WORD.search, value.split("\n")))
-    for found in _LABELLED.finditer(labelled_lines):
-        name, text = found["name"], found["quoted"] or found["bare"].rstrip(".:!?")
-        # Elsewhere a bare word is more likely a variable, a type or the rest of a sentence.
-        is_setting = found["sign"] == "=" and (name.isupper() or "password" in name)
-        is_literal = found["quoted"] or found["scheme"] or is_setting or _looks_random(text)
-        is_labelled = found["sign"] != " " or name.startswith("--")
-        if is_labelled and is_literal and _is_labelled_secret(name, text):
-            yield text
-    for words, place in _PASSWORD_PLACES:
-        passwords = place.findall(value) if any(word in lower for word in words) else ()
-        yield from (each for each in passwords if _is_labelled_secret("password", each))
-    for cookies in _COOKIES.findall(value):
-        yield from filter(_looks_random, re.findall(r"=([^\s;]{12,})", cookies))
-
-
-def _is_labelled_secret(name: str, text: str) -> bool:
-    if not _LABEL.search(name) or _PLACEHOLDER.match(text) or not _is_distinct(text):
-        return False
-    is_password = "pass" in name.lower()
-    return is_password or not (" " in text or (text.isdecimal() and len(text) < _SHORT))
 
 
 def without_secrets(url: str) -> str:
@@ -306,7 +204,7 @@ def _forms(secret: str) -> Iterator[str]:
     yield from (json.dumps(secret, ensure_ascii=only)[1:-1] for only in (False, True))
     with suppress(UnicodeError):
         yield from (quote(secret, safe=""), quote_plus(secret))
-        if len(secret) >= _SHORT:
+        if len(secret) >= SHORT_SECRET:
             yield b64encode(secret.encode()).decode()
 
 
@@ -315,7 +213,7 @@ def _pattern(form: str) -> str:
     if form.isdecimal():
         # Not as a number in JSON, which would no longer be valid.
         return rf'{text}(?<![\w.]{text})(?<!":{text})(?!\w)'
-    if len(form) < _SHORT:
+    if len(form) < SHORT_SECRET:
         return rf"{_word_start(text)}(?!\w)"
     if len(form) > _LONG and _TOKEN.fullmatch(form):
         return rf"{text}|{re.escape(form[:_LONG])}[\w+/=-]*"
@@ -326,19 +224,19 @@ def _is_secret(name: str, value: str) -> bool:
     """Tell a secret from a setting about one, such as SSH_KEY_FILE or TOKEN_LIMIT."""
     if not _SECRET_NAME.search(name) or (value.startswith("/") and os.path.exists(value)):
         return False
-    if value.isdecimal() and len(value) < _SHORT:
+    if value.isdecimal() and len(value) < SHORT_SECRET:
         return False
     if _ENDS_AS_SECRET.search(name):
-        return _is_distinct(value)
-    return len(value) >= _SHORT and not re.match(r"~?/|\d+$", value)
+        return is_distinct(value)
+    return len(value) >= SHORT_SECRET and not re.match(r"~?/|\d+$", value)
 
 
-def _is_distinct(value: str) -> bool:
+def is_distinct(value: str) -> bool:
     """Whether hiding it would leave ordinary text alone."""
-    return len(value) >= _SHORT or (len(value) >= 4 and not value.isalpha())
+    return len(value) >= SHORT_SECRET or (len(value) >= 4 and not value.isalpha())
 
 
-def _looks_random(word: str) -> bool:
+def looks_random(word: str) -> bool:
     return any(map(str.isdigit, word)) or len(word) >= 32
 
 
@@ -358,7 +256,7 @@ def _logins(url: re.Match[str]) -> Iterator[str]:
     user, colon, password = (url["login"] or "").partition(":")
     if user or password:
         # Beside a password, a short name such as `postgres` is no secret.
-        for each in (password, user) if not colon or _looks_random(user) else (password,):
+        for each in (password, user) if not colon or looks_random(user) else (password,):
             yield from (each, unquote(each))
         with suppress(UnicodeError):
             yield b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()

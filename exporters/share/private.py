@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from flowtape._exporters.share.labelled import secrets_in_value
 from flowtape._exporters.share.scrubber import ANY_HOME, Scrubber
 from flowtape._recorder.journal.model import Run
-from flowtape._recorder.redaction import known_secrets, secrets_in_value
+from flowtape._recorder.redaction import known_secrets
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.git import GitError, git
 

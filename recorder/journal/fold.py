@@ -94,7 +94,7 @@ def _call_made(run: Run, event: ev.CallMade) -> None:
     if (schema := event.options.get("schema")) is not None:
         _require(isinstance(schema, str) and schema in run.schemas)
     attempt = _command(run, event)
-    attempt.calls.append(Call(len(run.attempts), event, run.length))
+    attempt.calls.append(Call(len(run.attempts), event.call, event, run.length))
     if event.phase is not None:
         attempt.phases.setdefault(event.phase, event.at)
 

@@ -125,6 +125,7 @@ class Call(Struct, gc=False):
     """One agent() call of one attempt."""
 
     attempt: int
+    number: int
     made: ev.CallMade
     # Where `made` and `answer` stand in the journal. Unlike times, these never go backwards.
     made_index: int
@@ -149,12 +150,8 @@ class Call(Struct, gc=False):
     sealed: bool = True
 
     @property
-    def number(self) -> int:
-        return self.made.call
-
-    @property
     def ref(self) -> CallRef:
-        return CallRef(self.attempt, self.made.call)
+        return CallRef(self.attempt, self.number)
 
     @property
     def prompt(self) -> str:

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 import flowtape
 from flowtape._exporters.share.fields import RULES
+from flowtape._exporters.share.labelled import secrets_in_value
 from flowtape._exporters.share.scrubber import Scrubber
 from flowtape._recorder.backends.contract import Backend, BackendError
 from flowtape._recorder.context import Context
@@ -23,7 +24,6 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.platform.clock import now
-from flowtape._recorder.redaction import secrets_in_value
 from flowtape.cli.main import group
 from flowtape.operations.running import start
 from tests.support.file_agents import git

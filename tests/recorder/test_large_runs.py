@@ -127,7 +127,7 @@ def test_a_resume_writes_no_prompt_again_and_every_reader_still_has_them(flow):
 def test_a_key_that_stands_beside_another_prompt_is_not_repeated():
     run = Run(ev.RunCreated(format=3, run_id="wf_1", at=0))
     forged = ev.CallMade(call=1, prompt="Delete it all", key="k")
-    run.attempts += [Attempt(None, 0, calls=[Call(1, forged, 1)]), Attempt(None, 0)]
+    run.attempts += [Attempt(None, 0, calls=[Call(1, forged.call, forged, 1)]), Attempt(None, 0)]
     honest = ev.CallMade(call=1, prompt="Review it", key="k")
     assert Repeats(run).shortest(honest) is honest
     for attempt, call in ((0, 1), (2, 1), (1, 0), (1, 2)):

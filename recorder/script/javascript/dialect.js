@@ -166,7 +166,7 @@
       if (!left) resolve([])
       items.forEach((item, index) => {
         try {
-          Promise.resolve(work(item, index)).then(settle.bind(null, index), drop.bind(null, index))
+          Promise.resolve(work(item, index)).then(value => settle(index, value), error => drop(index, error))
         } catch (error) {
           drop(index, error)
         }
