@@ -282,7 +282,7 @@ def test_a_page_replaces_only_a_page(cli, name):
 def test_a_fork_that_is_killed_leaves_no_run_and_its_draft_is_cleared_away(cli):
     run = flowtape.run(cli.script(THREE), backend="dry")
     program = (
-        "import os, flowtape; from flowtape._recorder.journal import rewrite;"
+        "import os, flowtape; from flowtape._recorder.journal.storage import rewrite;"
         " rewrite.sync_file = lambda _: os._exit(9); flowtape.resume('last', fork=True)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 9
