@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from flowtape._recorder.script import spawn
 from tests.support.cli import Cli
 from tests.support.mock_api import MockApi
 from tests.support.warm import Warm
@@ -38,6 +37,7 @@ def pytest_configure():
 def pytest_collection_finish():
     # The collected tests stay to the end, and every full garbage collection would visit them.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,8 @@ def cli(request, tmp_path, monkeypatch):
     marks = {mark.name for mark in request.node.iter_markers()}
     if not request.config.getoption("cold") and marks.isdisjoint({"real", "cold"}):
         cli.warm = request.getfixturevalue("warm")
-        monkeypatch.setattr(spawn, "start_python", cli.warm.start_python)
+        for shortcut in cli.warm.shortcuts:
+            monkeypatch.setattr(*shortcut)
     for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
         monkeypatch.delenv(name)
     for name, value in cli.env.items():

@@ -43,7 +43,7 @@ class Warm:
         self._hosts, hosts = _start_server({"TZ": "UTC0", "PYTHONHASHSEED": "0"})
         self._commands, commands = _start_server({}, self._hosts.fileno())
         self._servers = commands, hosts
-        self.start_python = _host_starter(self._hosts)
+        self.shortcuts = _shortcuts(self._hosts)
 
     def run(self, command, env, cwd, input):
         """Return the exit code, stdout and stderr, or None if only a new process will do."""
@@ -110,8 +110,8 @@ def _suits_a_fork(env):
     return not any(name.startswith(READ_AT_START) for name in chosen)
 
 
-def _host_starter(server):
-    """Return what takes the place of `spawn.start_python`."""
+def _shortcuts(server):
+    """Return the arguments for `setattr` that make a process fork its hosts and not wait for disks."""
 
     def start_python(module, *fds):
         if module not in HOSTS or not _suits_a_fork(os.environ):
@@ -121,7 +121,9 @@ def _host_starter(server):
             command = [module, *(str(3 + index) for index in range(len(fds)))]
             return Fork(server, [*streams, *fds], command, os.environ, "/")
 
-    return start_python
+    # No test cuts the power. `fstat` still refuses a descriptor that is closed.
+    syncs = [(os, name, os.fstat) for name in ("fsync", "fdatasync") if hasattr(os, name)]
+    return [(spawn, "start_python", start_python), *syncs]
 
 
 def _start_server(env, *fds):
@@ -227,7 +229,8 @@ def _serve_commands(requests, hosts):
     for library in LIBRARIES:
         import_module(library)
     hosts.set_inheritable(False)
-    spawn.start_python = _host_starter(hosts)
+    for shortcut in _shortcuts(hosts):
+        setattr(*shortcut)
     _serve(requests)
     try:
         sys.exit(import_module("flowtape.cli.main").main())
