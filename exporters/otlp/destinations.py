@@ -17,7 +17,7 @@ from flowtape._exporters.otlp.errors import Undelivered
 from flowtape._recorder.journal.recording import Recording
 
 # Characters of content in one request. Receivers commonly refuse more than 4 MB.
-BATCH_TEXT = 800_000
+BATCH_TEXT = 400_000
 
 
 class SendResult(Struct, kw_only=True):

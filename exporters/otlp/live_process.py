@@ -59,9 +59,9 @@ class _Exporter:
 
     def __init__(self, destination: Destination, request: ExportRequest, over: Event) -> None:
         self._destination, self._attempt, self._over = destination, request.attempt, over
-        self._reader = Reader(Path(os.fsdecode(request.journal)))
         config = request.config
         is_traces = destination.signal == "traces"
+        self._reader = Reader(Path(os.fsdecode(request.journal)), content=is_traces)
         self._interval = config.span_interval if is_traces else config.metric_interval
 
     def run(self) -> None:

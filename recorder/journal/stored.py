@@ -105,6 +105,11 @@ def unload(event: Any, place: Stored) -> None:
     setattr(event, _FIELDS[type(event)], place)
 
 
+def forget(event: Any) -> None:
+    """Drop an event's prompt or result for good."""
+    setattr(event, _FIELDS[type(event)], "")
+
+
 class Scratch:
     """A file without a name, for the long lines of events that go to no journal."""
 

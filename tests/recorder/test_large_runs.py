@@ -9,12 +9,15 @@ from pathlib import Path
 import pytest
 
 import flowtape
+from flowtape._exporters.otel.config import SignalOptions
+from flowtape._exporters.otel.metrics import totals_of
 from flowtape._recorder.errors import JournalError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal import stored
 from flowtape._recorder.journal.fold import MisplacedEvent
 from flowtape._recorder.journal.model import Attempt, Call, Run
 from flowtape._recorder.journal.repeats import Repeats, call_of
+from flowtape._recorder.journal.storage.reader import Reader
 from flowtape._recorder.script import child
 
 META = "export const meta = { name: 'large', description: 'Large' }\n"
@@ -122,6 +125,14 @@ def test_a_resume_writes_no_prompt_again_and_every_reader_still_has_them(flow):
         (3, 12),
     ]
     assert flowtape.replay(relabelled).identical and flowtape.audit(relabelled).ok
+
+
+def test_metrics_need_no_prompts_or_results(flow):
+    run = flowtape.run(flow, args={"calls": 3, "word": "word ", "size": 300}, backend=echo)
+    journal = Path(flowtape.resume(run, backend=echo).path, "journal.jsonl")
+    whole, bare = (Reader(journal, content=each).catch_up() for each in (True, False))
+    assert {(call.prompt, call.value) for call in bare.run.latest.calls} == {("", "")}
+    assert totals_of(bare, SignalOptions()) == totals_of(whole, SignalOptions()) != []
 
 
 def test_a_key_that_stands_beside_another_prompt_is_not_repeated():

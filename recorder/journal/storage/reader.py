@@ -90,8 +90,9 @@ def read(journal: Path, *, damaged: bool = False, outside: bool = False) -> Reco
 class Reader:
     """Follows one journal file. One from `outside` the store is held to one more bound."""
 
-    def __init__(self, journal: Path, *, outside: bool = False) -> None:
-        self._journal, self._outside = journal, outside
+    def __init__(self, journal: Path, *, outside: bool = False, content: bool = True) -> None:
+        """Without `content`, a large run's prompts and results read as empty, to save memory."""
+        self._journal, self._outside, self._content = journal, outside, content
         self._recording = Recording.empty(journal.parent, journal)
         self._lines = 0
         self._last_whole = 0
@@ -141,13 +142,17 @@ class Reader:
                 except MisplacedEvent as error:
                     return Damage(self._lines + 1, str(error))
                 if len(line) > stored.LONG_LINE and recording.should_unload(event, line):
-                    self._file = self._file or LineFile(os.dup(file.fileno()), self._journal)
-                    offset = recording.size + raw.index(b"{")
-                    stored.unload(event, Stored(self._file, offset, len(line), recording.link))
+                    self._unload(event, file, recording.size + raw.index(b"{"), len(line))
                 self._last_whole = self._lines + 1
             self._lines += raw.endswith(b"\n")
             recording.size += len(raw)
         return None
+
+    def _unload(self, event: object, file: BinaryIO, offset: int, length: int) -> None:
+        if not self._content:
+            return stored.forget(event)
+        self._file = self._file or LineFile(os.dup(file.fileno()), self._journal)
+        return stored.unload(event, Stored(self._file, offset, length, self._recording.link))
 
     def _refuse_format(self, format: int, line: bytes, file: BinaryIO) -> Damage:
         """Ask for an upgrade, unless the next line shows that the number itself was changed."""
