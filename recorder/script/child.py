@@ -14,6 +14,7 @@ from contextlib import suppress
 from flowtape._recorder.platform.system import die_with_parent
 
 OUT_OF_MEMORY = 86
+STEP_TOO_LARGE = 87
 # About how long a line of a reply is, and how many wait in memory.
 LINE_BYTES = 1 << 19
 HELD_LINES = 8
@@ -46,7 +47,7 @@ class Outbox:
         # An endless loop must not fill the disk either.
         self._total += len(commands)
         if self._total > self.limit:
-            os._exit(OUT_OF_MEMORY)
+            os._exit(STEP_TOO_LARGE)
         if self._bytes > LINE_BYTES:
             self._lines.append(self._line(b",\n"))
             if self._filed or len(self._lines) > HELD_LINES:

@@ -15,7 +15,7 @@ from flowtape._recorder.errors import FlowtapeError, ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import content_id
 from flowtape._recorder.script import protocol
-from flowtape._recorder.script.child import OUT_OF_MEMORY, encode_limits
+from flowtape._recorder.script.child import OUT_OF_MEMORY, STEP_TOO_LARGE, encode_limits
 from flowtape._recorder.script.source import InvalidScript, Script
 from flowtape._recorder.script.spawn import spawn
 from flowtape._recorder.settings import Settings
@@ -198,6 +198,13 @@ class Host:
             message = (
                 f"The script ran out of memory ({settings.script_memory_mb} MB). Look for"
                 " something that grows without end, or raise FLOWTAPE_SCRIPT_MEMORY_MB."
+            )
+            return ev.Failure(kind="script_memory", message=message)
+        if status == STEP_TOO_LARGE:
+            message = (
+                f"The script gave out more than {settings.script_memory_mb} MB of prompts, logs and"
+                " results at once. Look for an endless loop, start fewer calls together, or raise"
+                " FLOWTAPE_SCRIPT_MEMORY_MB."
             )
             return ev.Failure(kind="script_memory", message=message)
         how = f"signal {-status}" if status < 0 else f"exit status {status}"
