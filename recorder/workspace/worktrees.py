@@ -17,6 +17,7 @@ from typing import Literal
 from flowtape._recorder.errors import FlowtapeError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.platform import clock
+from flowtape._recorder.reading import read_file
 from flowtape._recorder.workspace.git import GitError, git
 from flowtape._recorder.workspace.worktree_include import copy_included
 
@@ -131,7 +132,7 @@ def is_untouched(folder: Path, since: int) -> bool:
 def main_checkout(root: Path) -> Path:
     """Return the checkout that a worktree's root belongs to. Any other folder is its own."""
     try:
-        link = os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        link = os.fsdecode(read_file(root / ".git", 1 << 16)).removeprefix("gitdir:").strip()
     except OSError:
         return root
     checkout, linked, _ = link.rpartition("/.git/worktrees/")

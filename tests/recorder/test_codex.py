@@ -1,6 +1,7 @@
 """The codex backend, against a program that replays the real client's event shapes."""
 
 import json
+import os
 import sys
 import time
 from datetime import date
@@ -15,6 +16,7 @@ from flowtape._recorder.backends.programs.schemas import outline, strict, withou
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.settings import Settings
+from flowtape._recorder.workspace.worktrees import main_checkout
 
 ID = "01a2e125-7dcb-79f3-8a03-af07cf81b9cf"
 THREAD = {"type": "thread.started", "thread_id": ID}
@@ -141,6 +143,11 @@ def test_the_hooks_of_a_worktrees_main_checkout_count(play, cli):
     cli.write(cli.home / "main/.codex/hooks.json", "{}")
     with pytest.raises(InputError, match=r"main/\.codex/hooks\.json"):
         play("codex", [THREAD], Settings(permission_mode="acceptEdits"))
+
+
+def test_a_pipe_in_the_place_of_a_worktrees_link_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / ".git")
+    assert main_checkout(tmp_path) == tmp_path
 
 
 @pytest.mark.parametrize(
