@@ -75,7 +75,7 @@ def progress(home: Path, calls: int, rounds: int) -> None:
             "with the live tree": ["/bin/sh", "-c", 'exec "$@" 2>"$0"', path, *run],
         }
         costs = in_turns(commands, home, rounds)
-    if f"{calls:,}/{calls:,} live calls".encode() not in drawn:
+    if f"{calls:,}/{calls:,} agents".encode() not in drawn:
         raise SystemExit("The tree was not drawn.")
     compare(costs, "cpu", {"with the live tree": "target: under 1.10x"})
     commands = {name: [FLOWTAPE, name, "last"] for name in ("replay", "view", "show")}

@@ -28,7 +28,7 @@ attempt_options = combined(
     click.option("--queue", metavar="NAME", help="Those workers' task queue. Default: flowtape."),
     click.option("--concurrency", metavar="N", help="Live calls at once. Default: the backend's."),
     click.option(
-        "--max-agents", metavar="N|none", help="Pause after this many live calls. Default: 1000."
+        "--max-agents", metavar="N|none", help="Pause after this many live agents. Default: 1000."
     ),
     click.option(
         "--max-tokens", metavar="N|none", help="Pause after this many tokens, in and out."

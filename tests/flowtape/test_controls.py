@@ -129,7 +129,7 @@ def test_keys_never_turn_into_an_answer_nor_an_answer_into_keys(seat):
 def test_an_answer_can_be_edited_and_is_free(seat):
     seat.ask()
     keys = ["enter", *"junk", "erase-line", *"es no", "erase-word", "backspace", "home", "y"]
-    assert "0/1,000 live calls" in seat.press(*keys, "enter")
+    assert "0/1,000 agents" in seat.press(*keys, "enter")
     assert seat.orders() == [("answer", 1, "yes")]
 
 

@@ -49,7 +49,7 @@ def on_terminal(cli, *arguments, env=None, hang_up=False):
         os.close(theirs)
         drawn = b""
         with suppress(OSError):
-            while not (hang_up and b"live calls" in drawn) and (chunk := os.read(ours, 65536)):
+            while not (hang_up and b" agents" in drawn) and (chunk := os.read(ours, 65536)):
                 drawn += chunk
         os.close(ours)
         return drawn.decode(errors="replace"), process.communicate(timeout=60)[0]
@@ -61,7 +61,7 @@ def test_a_crowded_tree_shows_what_runs_what_failed_and_the_caps():
     assert "P0  20 running · 180 queued · 298 done · 2 failed" in text
     assert re.search(r"601 item-601 .* 1,200  Grep TODO", text)
     assert re.search(r"✗ +300 item-300 .* broke", text)
-    assert lines[-1].endswith("640/1,000 live calls · ≥1,200/5,000 tokens · ≥$0.2500/$2")
+    assert lines[-1].endswith("640/1,000 agents · ≥1,200/5,000 tokens · ≥$0.2500/$2")
 
 
 @pytest.mark.parametrize(("width", "height"), [(80, 24), (200, 70), (20, 6), (3, 3)])
@@ -81,7 +81,7 @@ def test_calls_of_a_dead_run_are_unfinished():
     journal.recording.held = False
     text = "\n".join(frame(journal))
     assert "200 unfinished" in text and "running" not in text
-    assert "640/1,000 live calls" in text
+    assert "640/1,000 agents" in text
 
 
 def test_only_agents_count_against_the_cap_on_calls():
@@ -89,7 +89,7 @@ def test_only_agents_count_against_the_cap_on_calls():
     journal.call("agent")
     journal.add(ev.CallMade(call=2, prompt="true", options={"backend": "exec"}, after=0, at=EPOCH))
     journal.add(ev.TryStarted(call=2, backend="exec", at=EPOCH))
-    assert "1/1,000 live calls" in frame(journal)[-1]
+    assert "1/1,000 agents" in frame(journal)[-1]
 
 
 def test_wide_text_lines_up():

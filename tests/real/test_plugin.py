@@ -127,7 +127,7 @@ def test_a_completed_and_then_resumed_run_is_stored_and_exported_once(cli, clien
         api.launches.append(edited)
         (notice,) = shown(session(cli, api, "--continue"))
         assert api.prompts(1) == ["B", "c", "d"]
-        assert "reuse 1 finished call(s) and pay again for 3" in notice and notice in api.told
+        assert "reuse 1 finished call and pay again for 3" in notice and notice in api.told
         assert re.search("`flowtape resume wf_.* would reuse 1 and run 1", notice)
         assert_totals_are_as_served(run := stored(cli), api)
         assert_exported_once(receiver, run, launches=2)
@@ -218,7 +218,7 @@ def test_a_cap_stops_a_run_and_its_resume_pays_only_for_the_rest(cli, client, ca
         config.write_text(f"{cap} = 6\n{prices}")
         api.launches.append(launch(body, LAST_RUN))
         (notice,) = shown(session(cli, api, "--continue"))
-        assert "reuse 3 finished call(s) and pay again for none" in notice
+        assert "reuse 3 finished calls and pay again for none" in notice
         assert api.prompts(2) == ["d", "e"]
         assert stored(cli)["result"] == [f"R:{prompt}" for prompt in "abcde"]
 

@@ -161,7 +161,7 @@ def test_keys_open_filter_retry_stop_and_pause(terminal):
     terminal.press("C-c")
     assert terminal.exit_code() == 130
     assert terminal.mode == before
-    assert terminal.screen.count("live calls") == 1 and "p pause" not in terminal.screen
+    assert terminal.screen.count("1,000 agents") == 1 and "p pause" not in terminal.screen
 
 
 @pytest.mark.parametrize("command", ["run", "watch"])
@@ -257,7 +257,7 @@ def test_a_question_is_asked_until_the_answer_fits(terminal, options):
     assert terminal.exit_code() == 0
     result = json.loads((terminal.cli.home / "result").read_bytes())
     assert result[0] == [{"ship": True}, "日本語 spy"]
-    assert options or "1/1,000 live calls" in terminal.screen
+    assert options or "1/1,000 agents" in terminal.screen
 
 
 @pytest.mark.parametrize("options", ["", "--quiet"])

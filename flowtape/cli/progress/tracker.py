@@ -120,7 +120,7 @@ class CallTracker:
         settings, spent = self.attempt.started.settings, self._caps.spent
         parts = [
             figures.duration((self.clock - self.attempt.started.at) / SECOND),
-            f"{self._caps.calls + len(self._live_calls):,}/{settings.max_agents:,} live calls",
+            f"{self._caps.calls + len(self._live_calls):,}/{settings.max_agents:,} agents",
         ]
         if self.attempt.dry:
             return parts

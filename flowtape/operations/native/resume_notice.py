@@ -14,6 +14,7 @@ from flowtape._recorder.errors import FlowtapeError, ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.storage import files
 from flowtape._recorder.script.source import Script, read_script
+from flowtape._recorder.text import count
 from flowtape._replay.claude.convert.find_script import SourceFinder
 from flowtape._replay.claude.convert.next_launch import Forecast, forecast
 from flowtape._replay.claude.files.model import ClientRun
@@ -63,7 +64,7 @@ def _script(context: Context, asked: Resume, where: SourceFinder) -> Script:
 
 
 def _in_client(context: Context, run: ClientRun, foreseen: Forecast) -> str:
-    reuses = f"Resuming {run.id}, Claude Code will reuse {foreseen.reused:,} finished call(s)"
+    reuses = f"Resuming {run.id}, Claude Code will reuse {count(foreseen.reused, 'finished call')}"
     if not foreseen.again:
         return f"{reuses} and pay again for none."
     requests = (

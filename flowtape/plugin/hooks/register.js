@@ -175,7 +175,7 @@ function reasonToStop(launch, caps) {
   const cost = costOf(launch, caps)
   const model = launch.modelWithoutPrice ?? caps.modelWithoutPrice
   if (caps.maxAgents !== null && agents >= caps.maxAgents) {
-    const reason = `The run has started ${agents} agent(s), and max_agents is ${caps.maxAgents}.`
+    const reason = `The run has started ${agents} agent${agents === 1 ? '' : 's'}, and max_agents is ${caps.maxAgents}.`
     return { reason, remedy: caps.remedies.max_agents }
   }
   if (caps.maxCost !== null && cost >= caps.maxCost) {
@@ -191,7 +191,7 @@ function reasonToStop(launch, caps) {
 
 function reportOf({ run, refused, stop }) {
   return (
-    `The result of ${run} is incomplete: flowtape refused ${refused} agent() call(s), and the script may have turned those into null. ` +
+    `The result of ${run} is incomplete: flowtape refused ${refused} agent() call${refused === 1 ? '' : 's'}, and the script may have turned those into null. ` +
     `${stop.reason} To go on, ${stop.remedy}, and then have Claude resume the workflow with resumeFromRunId "${run}". Finished calls are reused.`
   )
 }
