@@ -94,7 +94,7 @@ def test_endless_logging_ends_at_the_limit(cli, name, text):
 
 def test_commands_that_wait_to_be_sent_count_as_the_scripts_memory(cli):
     run = cli.run("const big = 'x'.repeat(1e6); for (;;) agent(big)", env=SMALL_MEMORY, exit=1)
-    assert "out of memory" in run["error"]
+    assert "more than 16 MB of prompts" in run["error"]
 
 
 def test_a_result_of_too_many_items_is_not_parsed(cli, monkeypatch):
