@@ -259,9 +259,13 @@ class TestStopping:
     def test_a_retry_does_not_wait_for_a_rate_limit_nor_hide_it(self, cli):
         project, stops = Project(cli, ["a"], sessions=True), []
 
+        def retry_once_limited(path):
+            eventually(lambda: b'"rate_limit"' in (path / "journal.jsonl").read_bytes())
+            return flowtape.stop(path, 1, retry=True)
+
         async def be_limited(task):
             project.ending = None
-            stops.append(pool.submit(flowtape.stop, project.path, 1, retry=True))
+            stops.append(pool.submit(retry_once_limited, project.path))
             raise BackendError("rate_limit", "Slow down.", 280)
 
         project.ending, project._stop = "limit", be_limited
