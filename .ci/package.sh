@@ -24,7 +24,7 @@ expected = {
     f"{home}/{path.relative_to(root / folder)}"
     for folder, home in {"flowtape": "flowtape", **homes}.items()
     for path in (root / folder).rglob("*")
-    if path.suffix in (".py", ".js", ".css", ".html", ".ts", ".typed")
+    if path.suffix in (".py", ".pyi", ".js", ".css", ".html", ".ts", ".typed")
     or (path.is_file() and path.is_relative_to(root / "flowtape/plugin"))
 }
 faults = [f"The wheel lacks {name}" for name in sorted(expected - packed)]
