@@ -13,6 +13,8 @@ from flowtape._recorder.script import child
 
 # Half of the usual real stack. A limit above the real one would be a segfault, not an error.
 STACK_BYTES = 4 << 20
+# See `equality.py`.
+_JOINED = "const __joined=value=>typeof value==='string'?value.slice():value;"
 
 
 def _source(name: str) -> str:
@@ -90,7 +92,8 @@ class Engine:
             # A body that closes the wrapper itself cannot also close this other one.
             context.compile(f'[async function(){{"use strict";\n{body}\n}}]', file)
             wrapper = (
-                f'(function(){{with(this)return async function(){{"use strict";\n{body}\n}}}})'
+                f"(function(){{{_JOINED}"
+                f'with(this)return async function(){{"use strict";\n{body}\n}}}})'
             )
             self._compiled(context.eval_bytecode(context.compile(wrapper, file)))
         except JSException as error:

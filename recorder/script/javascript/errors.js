@@ -3,6 +3,8 @@
   'use strict'
   // The engine knows the nth script that it compiled as `script#n`, below one line of wrapper.
   const FRAME = /script#(\d+):(\d+):(\d+)/
+  // What `equality.py` adds to a line.
+  const ADDED = / __joined\(|\)\/\*joined\*\//g
   const scripts = []
 
   function positionOf([, script, line, column]) {
@@ -10,15 +12,20 @@
     const lines = body.split('\n')
     if (line - 1 > lines.length) {
       const last = body.trimEnd().split('\n')
-      return { file: path, line: last.length, column: last.at(-1).length + 1 }
+      return { file: path, line: last.length, column: last.at(-1).replace(ADDED, '').length + 1 }
     }
     // The engine counts bytes; editors count characters.
-    let [characters, bytes] = [1, 1]
-    for (const character of lines[line - 2] ?? '') {
+    const text = lines[line - 2] ?? ''
+    let [characters, bytes, units] = [1, 1, 0]
+    for (const character of text) {
       if (bytes >= column) break
       const code = character.codePointAt(0)
       bytes += code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4
       characters++
+      units += character.length
+    }
+    for (const { index, 0: added } of text.matchAll(ADDED)) {
+      characters -= Math.min(added.length, Math.max(0, units - index))
     }
     return { file: path, line: line - 1, column: characters }
   }

@@ -8,6 +8,7 @@ from typing import Any
 from tree_sitter import Node
 
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.script.javascript.equality import with_joined_operands
 from flowtape._recorder.script.javascript.literals import Literals, NotLiteral
 from flowtape._recorder.script.javascript.syntax import Syntax, children, field
 from flowtape._recorder.script.source import Span
@@ -30,7 +31,8 @@ def split(text: str, path: str) -> tuple[dict[str, Any], str, ev.Position, tuple
     meta, statement = read_meta(syntax)
     for node, message in banned(syntax):
         syntax.refuse(message, node)
-    return meta, body_of(syntax), syntax.position(statement), call_spans(syntax)
+    runnable = with_joined_operands(syntax)
+    return meta, body_of(runnable), syntax.position(statement), call_spans(runnable)
 
 
 def call_spans(syntax: Syntax) -> tuple[Span, ...]:
