@@ -22,7 +22,6 @@ The answer `keep` uses those results, and is journalled so that it is not asked 
 takes out the calls' edits, except in files that the user has changed since, and runs them.
 """
 
-from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
 from itertools import chain, islice
@@ -33,13 +32,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.history import Step, Version
+from flowtape._recorder.journal.history import Version
 from flowtape._recorder.journal.model import Call, CallRef, Run
-from flowtape._recorder.journal.views.inputs import NAMED, Inputs, inputs_of
+from flowtape._recorder.journal.views.inputs import NAMED
 from flowtape._recorder.permissions import grants_more
-from flowtape._recorder.reuse.compare import Comparer, Comparison, Disk
+from flowtape._recorder.reuse.compare import Comparison, Disk
 from flowtape._recorder.reuse.doubts import Doubt, changed_since
 from flowtape._recorder.reuse.exec_results import why_run_again
+from flowtape._recorder.reuse.results import Results
 from flowtape._recorder.reuse.superseded import Superseded
 from flowtape._recorder.reuse.undo import Writers, edits_on_disk, entangled, undone
 from flowtape._recorder.reuse.unfinished import Unfinished, session_of
@@ -98,17 +98,12 @@ class FileRule:
         self._redo, self._answer = redo, run.latest.started.settings.changed
         self._checks_files = run.latest.started.settings.reuse != "content"
         self._disk, self._unfinished = Disk(run.files), Unfinished(run)
-        self._comparer = Comparer(self._disk)
-        # For each result: attempt -> where in the journal that attempt gave it to the script.
-        self._deliveries: defaultdict[CallRef, dict[int, int]] = defaultdict(dict)
-        for call in (call for attempt in run.attempts for call in attempt.calls):
-            if call.answer_index and not call.sealed:
-                self._deliveries[(call.origin or call).ref][call.attempt] = call.answer_index
+        self._results = Results(run, self._disk, self._current, facts.differences_from)
         self._reused: set[CallRef] = set()
         self._redone: set[CallRef] = set()
         # The results of commands that run again on the files as they are.
         self._stale_commands: list[Call] = []
-        self._superseded = Superseded(run, self._disk, facts.differences_from)
+        self._superseded = Superseded(run, self._disk, facts.differences_from, has_tools)
         self._put_back: list[tuple[Call, Call, Comparison]] = []
         self._worktrees: list[Call] = []
         self._is_live = self._has_live_command = False
@@ -121,7 +116,7 @@ class FileRule:
         self.replaced: dict[int, Call] = {}
 
     def allows(self, call: Call, result: Call) -> bool:
-        comparison = self._compare(result, call)
+        comparison = self._results.compare(result, call)
         verdict = self._verdict(call, result, comparison)
         if verdict and result.is_command:
             verdict = replace(verdict, in_doubt=False)
@@ -176,67 +171,18 @@ class FileRule:
 
     # Results
 
-    def _compare(self, result: Call, call: Call | None = None) -> Comparison:
-        history = self._run.files
-        if result.sealed or not self._checks_files:
-            return Comparison()
-        if not history.covers(result.all_tries[0].start_index):
-            return Comparison()
-        if result.worktree:
-            found = self._compare_with_head(result, inputs := self._inputs(result, call))
-            outside = self._comparer.compare(result, inputs.outside, self._deliveries[result.ref])
-            for use, paths in outside.changed.items():
-                found.changed.setdefault(use, {}).update(paths)
-            return found
-        if not history.disturbed:
-            return Comparison()
-        inputs = self._inputs(result, call)
-        comparison = self._comparer.compare(result, inputs, self._deliveries[result.ref])
-        behind: dict[str, list[Step]] = {}
-        for path, steps in comparison.behind.items():
-            # What a neighbour had half done when it was cut off is nothing to put back.
-            while steps and not any(self._has_result(each, result) for each in steps[-1].authors):
-                steps = steps[:-1]
-            behind |= {path: steps} if steps else {}
-        return Comparison(comparison.changed, behind)
-
-    def _inputs(self, result: Call, call: Call | None) -> Inputs:
-        declared = call.made.options.get("inputs") if call else None
-        return inputs_of(result, self._run.folder_of(result), declared)
-
-    def _has_result(self, author: CallRef, result: Call) -> bool:
-        is_done = self._run.call(author).state in ("done", "reused")
-        return is_done or author in self._current or author in result.refs
-
-    def _compare_with_head(self, result: Call, inputs: Inputs) -> Comparison:
-        """A worktree is a checkout of HEAD, so uncommitted changes are nothing to it."""
-        assert result.worktree
-        history, own = self._run.files, self._run.files.in_worktree.get(result.ref, {})
-        base = (result.kept and history.git_at(result.kept[-1][0]).head) or result.worktree.base
-        if base == history.git_at().head:
-            return Comparison()
-        if (paths := self._facts.differences_from(base)) is None:
-            return Comparison({"tree": {ev.GIT: None}})
-        comparison = Comparison()
-        for path in sorted(paths):
-            last = history.steps[path][-1] if history.steps.get(path) else None
-            is_merged = last and path in own and last.new == own[path][-1].new
-            is_ours = last and last.cause != "outside" and last.index > result.made_index
-            use = (
-                "edited" if path in own else inputs.use_of(path, unlisted=path in history.unlisted)
-            )
-            if use and not (is_merged or is_ours or (use == "listed" and paths[path])):
-                comparison.add_changed(path, use)
-        return comparison
-
     def _verdict(self, call: Call, result: Call, comparison: Comparison) -> Verdict | None:
         if changed := comparison.changed:
-            message = changed_since(changed, result.number, self._inputs(result, call).widened_by)
+            message = changed_since(
+                changed, result.number, self._results.inputs(result, call).widened_by
+            )
             paths = tuple(islice(chain(*changed.values()), 20))
             if changed.keys().isdisjoint(NAMED):
                 return Verdict("file-changed", message, paths)
             if not (
-                writers := self._writers.since(self._disk, result, self._deliveries[result.ref])
+                writers := self._writers.since(
+                    self._disk, result, self._results.deliveries[result.ref]
+                )
             ):
                 return Verdict("file-changed", message, paths, in_doubt=False)
             whose = listed((str(each.number) for each in writers), count=len(writers))
@@ -323,7 +269,7 @@ class FileRule:
         for result in sorted(filter(attrgetter("answer"), others), key=attrgetter("made_index")):
             if result.is_command:
                 continue
-            if (found := self._compare(result)).changed:
+            if (found := self._results.compare(result)).changed:
                 self._doubt("", [result.ref])
             elif found.behind and (verdict := self._obstacle_to_putting_back(result, found)):
                 self._doubt(verdict.message, [result.ref], verdict.puts_back)
@@ -355,7 +301,10 @@ class FileRule:
     def _obstacle_in_files(self, earlier: Call, call: Call) -> str | None:
         if earlier.ref in self._redo:
             return "it is redone"
-        comparison, inputs = self._compare(earlier, call), self._inputs(earlier, call)
+        comparison, inputs = (
+            self._results.compare(earlier, call),
+            self._results.inputs(earlier, call),
+        )
         if comparison.changed:
             return changed_since(comparison.changed, earlier.number, inputs.widened_by)
         if earlier.worktree:
@@ -391,7 +340,9 @@ class FileRule:
                 self._doubt(message, calls)
         if not self._redone:
             return proven
-        deliveries = (each for ref in self._redone for each in self._deliveries[ref].items())
+        deliveries = (
+            each for ref in self._redone for each in self._results.deliveries[ref].items()
+        )
         # The earliest in each attempt.
         writers = self._writers.after(dict(sorted(deliveries, reverse=True)))
         later = {ref for call in writers for ref in call.refs}
@@ -404,7 +355,9 @@ class FileRule:
     def _take_out_superseded(self) -> dict[str, Version]:
         # What is in doubt already is taken out, or not, by the answer to that.
         settled = self._reused.union(*(doubt.calls for doubt in self.doubts))
-        tested = (self._writers.after(self._deliveries[c.ref]) for c in self._stale_commands)
+        tested = (
+            self._writers.after(self._results.deliveries[c.ref]) for c in self._stale_commands
+        )
         seen = {ref for calls in tested for call in calls for ref in call.refs}
         plan = self._superseded.plan(self._current, settled, seen, self._writable, self._answer)
         self.notices += plan.notices

@@ -28,10 +28,15 @@ class Plan(Struct):
 
 class Superseded:
     def __init__(
-        self, run: Run, disk: Disk, committed: Callable[[str], Iterable[str] | None]
+        self,
+        run: Run,
+        disk: Disk,
+        committed: Callable[[str], Iterable[str] | None],
+        has_tools: bool,
     ) -> None:
         """`committed` gives the files that differ between a commit and HEAD."""
         self._run, self._disk, self._committed = run, disk, committed
+        self._has_tools = has_tools
         self.taken_out: set[CallRef] = set()
 
     def plan(
@@ -99,6 +104,8 @@ class Superseded:
         )
         if any(grants_more(each, run.latest.started.settings) for each in before):
             return "the permissions are narrower now"
+        if not self._has_tools:
+            return "this backend has no tools to make them again"
         if any(step.cause != "agent" for step in steps):
             return "you have changed some of those files since"
         if not all(calls.issuperset(step.authors) for step in steps):

@@ -440,6 +440,13 @@ class TestFinishedCallsThatRunAgain:
         project.resume(rerun=["1"], changed=answer)
         assert project.lines("a").count(prompt) == copies and project.resume() == []
 
+    def test_it_asks_if_the_backend_could_not_make_the_edits_again(self, project):
+        project.run(sequence("edit a"))
+        no_tools = flowtape.Function(lambda _: "Done.", sealed=True)
+        with pytest.raises(FilesChanged, match="no tools"):
+            flowtape.resume(project.path, rerun=["1"], backend=no_tools)
+        assert project.lines("a") == ["a", "edit a"]
+
     def test_a_file_that_the_user_changed_since_is_left_alone(self, project):
         project.run(sequence("edit a"))
         project.add_line("a")
