@@ -11,12 +11,15 @@ import pytest
 import flowtape
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.views.summary import overview_of
 from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.script import fork_server, protocol
 from flowtape._recorder.script.host import Host
 from flowtape._recorder.script.source import parse_script
 from flowtape._recorder.settings import Settings
-from flowtape._replay.claude.files import places, read
+from flowtape._replay.claude.convert.recording import recording_of, spending_of
+from flowtape._replay.claude.files import find, places, read
+from flowtape._replay.claude.files.session import Session
 from flowtape.operations import process_pool
 from flowtape.operations.store import import_runs
 
@@ -199,6 +202,20 @@ def test_usage_of_a_folder_is_that_of_its_runs_once_imported(tmp_path, were_read
     for folders in ([], [RECORDINGS], [copy], [copy, RECORDINGS, Context.current().store.home]):
         assert [sums(*folders, by=by) for by in groupings] == unimported
     assert not were_read
+
+
+@pytest.mark.parametrize(
+    ("name", "is_run"), [("sequential", False), ("resumed", True), ("killed-with-a-queue", True)]
+)
+def test_usage_runs_a_script_only_where_the_files_do_not_tell_of_every_call(recorded, name, is_run):
+    context, (files,) = Context.current(), find.runs_at(recorded(name).journal)
+    quick, whole = (
+        convert(read.gather(files, context, Session), context)
+        for convert in (spending_of, recording_of)
+    )
+    assert overview_of(quick).calls == overview_of(whole).calls
+    assert quick.run.usage == whole.run.usage
+    assert (quick.head == whole.head) == is_run
 
 
 def test_usage_of_a_folder_names_what_it_cannot_read_and_sums_the_rest(recorded, ask):
