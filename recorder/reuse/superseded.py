@@ -3,6 +3,9 @@
 The script was edited, `--rerun` named them, or they came after a call that runs again. Live calls
 should find the files as a clean run would, so those edits come out first. If such a result is
 borrowed after all, its edits are put back like any that are missing.
+
+Edits that may not be the calls' alone come out only on request. That is no question, since the
+user asked for these calls to run, and an unattended resume after an edit of the script must go on.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -56,18 +59,18 @@ class Superseded:
             plan.notices.append(("old-edits", message))
         if not (calls := self._with_edits((calls - standing | _discarded(run)) - settled)):
             return plan
-        edits, why = self._edits_of(calls), self._why_ask(calls)
+        edits, why = self._edits_of(calls), self._why_uncertain(calls)
         others = entangled(disk, calls) - calls
         revert = writable(undone(disk, calls))
         if not why and len(revert) < len(list(edits_on_disk(disk, calls))):
             why = "the earlier content was not kept"
         can_redo = bool(writable(undone(disk, calls | others)))
-        if why and can_redo:
-            message = f"{edits}, and {why}"
-            plan.doubts.append(Doubt(message, frozenset(others)))
-        if why and (answer == "keep" or not can_redo):
-            plan.notices.append(("old-edits", f"Left as it is: {edits}, and {why}."))
+        if why and not (can_redo and answer == "redo"):
+            advice = " To take such edits out first, resume with --changed redo." * can_redo
+            plan.notices.append(("old-edits", f"Left as it is: {edits}, and {why}.{advice}"))
             return plan
+        if why:
+            plan.doubts.append(Doubt(f"{edits}, and {why}", frozenset(others)))
         # Calls that are reused or continue are redone through the doubt, not here.
         self.taken_out = calls | (others - settled - {each.ref for each in Unfinished(run)})
         plan.revert = writable(undone(disk, self.taken_out))
@@ -93,7 +96,7 @@ class Superseded:
         whose = f"{plural('call', len(numbers))} {listed(numbers)}"
         return f"{listed(paths)} {'have' if len(paths) > 1 else 'has'} old edits of {whose}"
 
-    def _why_ask(self, calls: set[CallRef]) -> str | None:
+    def _why_uncertain(self, calls: set[CallRef]) -> str | None:
         run, history = self._run, self._run.files
         edits = dict(edits_on_disk(self._disk, calls))
         steps = [step for each in edits.values() for step in each]

@@ -429,22 +429,21 @@ class TestFinishedCallsThatRunAgain:
         assert project.resume(sequence("read a", "read b")) == ["read b"]
         assert project.lines("a") == ["a", "edit a"] and "built on it" in project.notices
 
-    @pytest.mark.parametrize(("answer", "copies"), [("keep", 2), ("redo", 1)])
+    @pytest.mark.parametrize(("answer", "copies"), [(None, 2), ("redo", 1)])
     @pytest.mark.parametrize("doubt", ["a command", "committed", "mixed"])
-    def test_where_that_is_not_certain_it_asks(self, project, doubt, answer, copies):
+    def test_where_that_is_not_certain_it_takes_redo(self, project, doubt, answer, copies):
         prompt = "shell a" if doubt == "a command" else "edit a"
         project.run(parallel(prompt, *["wait; " * 20 + "edit a"] * (doubt == "mixed")))
         if doubt == "committed":
             project.commit()
-        assert doubt in question(project, rerun=["1"])
         project.resume(rerun=["1"], changed=answer)
+        assert answer or (doubt in project.notices and "--changed redo" in project.notices)
         assert project.lines("a").count(prompt) == copies and project.resume() == []
 
-    def test_it_asks_if_the_backend_could_not_make_the_edits_again(self, project):
+    def test_edits_stay_if_the_backend_could_not_make_them_again(self, project):
         project.run(sequence("edit a"))
         no_tools = flowtape.Function(lambda _: "Done.", sealed=True)
-        with pytest.raises(FilesChanged, match="no tools"):
-            flowtape.resume(project.path, rerun=["1"], backend=no_tools)
+        assert flowtape.resume(project.path, rerun=["1"], backend=no_tools).result == ["Done."]
         assert project.lines("a") == ["a", "edit a"]
 
     def test_a_file_that_the_user_changed_since_is_left_alone(self, project):

@@ -200,6 +200,8 @@ class World(Project):
             is_asking = not self._stopped and self.recording.status == "paused"
             self.story.append(f"  {self.recording.status}, ran {[p[5:8] for p in self.asked]}")
             self.story += [f"  {each.message}" for each in self.latest.notices]
+            if any(each.code == "old-edits" for each in self.latest.notices):
+                self.leave_standing()
         if settings.get("changed") == "keep":
             self.leave_standing()
         before[USERS_FILE] = self.typed or before[USERS_FILE]
