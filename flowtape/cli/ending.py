@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec import UNSET
 
+from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.views.summary import summarise
@@ -18,6 +19,7 @@ UNEXPECTED = 6
 
 
 def report(
+    context: Context,
     recording: Recording,
     *,
     quiet: bool,
@@ -35,7 +37,7 @@ def report(
         elif isinstance(outcome, ev.Returned) and outcome.value is not UNSET:
             show_value(outcome.value)
     if not quiet or summary.status != "completed":
-        say(summary_text(recording, summary, again))
+        say(summary_text(recording, summary, context.store.runs, again))
     for problem in unmet:
         say(inline(f"not as expected: {problem}"))
 

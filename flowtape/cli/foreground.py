@@ -12,6 +12,7 @@ import click
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage.writer import CannotWrite
@@ -31,6 +32,8 @@ class Foreground:
 
     def __init__(
         self,
+        context: Context,
+        /,
         *,
         args: str | None,
         tags: tuple[str, ...],
@@ -44,7 +47,7 @@ class Foreground:
         **settings: Any,
     ) -> None:
         self._quiet, self._statuses, self._as_json = quiet, statuses, as_json
-        self._detach = detach
+        self._context, self._detach = context, detach
         self._expectations = parse(expect)
         # A run keeps neither, so a resume that is suggested must repeat them.
         self._again = ["--trust-project"] if settings.get("trust_project") else []
@@ -74,6 +77,7 @@ class Foreground:
             if self._recording:
                 missed = unmet(self._recording, self._expectations)
                 ending.report(
+                    self._context,
                     self._recording,
                     quiet=self._quiet,
                     as_json=self._as_json,

@@ -13,6 +13,7 @@ import flowtape
 from flowtape._exporters.otel.config import SignalOptions
 from flowtape._exporters.otel.metrics import totals_of
 from flowtape._exporters.otel.semconv import SAVED_TOKENS
+from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.storage import reader
 from flowtape._recorder.journal.views.summary import summarise
@@ -33,7 +34,9 @@ def next_command(text):
 
 
 def summary_of(journal):
-    return summary_text(journal.recording, summarise(journal.recording))
+    return summary_text(
+        journal.recording, summarise(journal.recording), Context.current().store.runs
+    )
 
 
 def test_an_unknown_cost_is_said_once(cli):

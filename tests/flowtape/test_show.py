@@ -57,11 +57,11 @@ def test_a_large_run_lists_its_failures_and_counts_the_rest():
     for number in range(1, 1001):
         journal.answer(journal.call(f"item-{number}"), error="broke" if number == 900 else None)
     recording = journal.end("degraded").recording
-    text = run_text(recording, None, (), False)
+    text = run_text(recording, recording.path.parent, None, (), False)
     assert len(text.splitlines()) < 80
     assert "900  failed    item-900" in text and "and 950 more (950 done)" in text
-    assert "item-1000" in run_text(recording, None, (), True)
-    assert "item-1 " not in run_text(recording, None, ("failed",), False)
+    assert "item-1000" in run_text(recording, recording.path.parent, None, (), True)
+    assert "item-1 " not in run_text(recording, recording.path.parent, None, ("failed",), False)
 
 
 def test_a_call_is_running_only_while_a_process_holds_its_run(cli):
@@ -95,7 +95,9 @@ def test_an_imported_call_with_tools_a_worktree_and_a_transcript(cli):
         json.dumps({"type": "assistant", "message": {"content": said}})
     )
     recording = read(folder / "journal.jsonl")
-    assert "missing from that recording: script" in run_text(recording, None, (), False)
+    assert "missing from that recording: script" in run_text(
+        recording, recording.path.parent, None, (), False
+    )
     call = recording.run.latest.calls[0]
     text = call_text(call, recording, False)
     for expected in ("may have changed files", "kept: /trees/1", "writes   a.py", "and 12 more"):

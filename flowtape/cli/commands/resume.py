@@ -65,7 +65,7 @@ def command(
     how = ResumeOptions(
         script=script, rerun=rerun, plan=plan, fork=fork, trust=trust, force=force, cwd=cwd
     )
-    foreground = Foreground(**options)
+    foreground = Foreground(context, **options)
     if not plan:
         foreground.run_to_end(partial(resume, context, run, how))
 

@@ -32,7 +32,7 @@ def command(context: Context, /, script: str, estimate: bool, **options: Any) ->
       flowtape run review.js --backend claude --args '{"base": "main"}' --max-cost 20
       flowtape run review.js --backend claude --estimate
     """
-    foreground = Foreground(**options)
+    foreground = Foreground(context, **options)
     if not estimate:
         foreground.run_to_end(partial(run, context, script))
 

@@ -74,4 +74,4 @@ def command(
     elif as_json:
         show_json(summarise(recording))
     else:
-        show(run_text(recording, attempt, statuses, everything))
+        show(run_text(recording, context.store.runs, attempt, statuses, everything))

@@ -36,7 +36,7 @@ def command(
       flowtape watch last --status running --status failed
     """
     recording = _follow(context, run, quiet=quiet, statuses=statuses)
-    ending.report(recording, quiet=quiet, as_json=as_json)
+    ending.report(context, recording, quiet=quiet, as_json=as_json)
     sys.exit(ending.exit_code(recording))
 
 

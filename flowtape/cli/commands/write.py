@@ -55,7 +55,7 @@ def command(
     """
     if not will_run and (flag := next((n for n in ("expect", "detach") if options[n]), None)):
         raise InputError(f"--{flag} is for the written workflow's run. Add --run.")
-    foreground, stopped_by = Foreground(**options), [signal.SIGINT]
+    foreground, stopped_by = Foreground(context, **options), [signal.SIGINT]
     writing = write(
         context,
         task,

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import UNSET
 
 from flowtape._exporters.text import as_text
+from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
@@ -21,7 +22,8 @@ from flowtape.cli.text.terminal import one_line, quoted, say
 def waiting_lines(tracker: CallTracker, call: Call) -> str:
     """Tell of a question that is not asked here."""
     label = f" {one_line(call.made.label)}" if call.made.label else ""
-    answer = command("answer", reference_of(tracker.recording), str(call.number), "VALUE")
+    run = reference_of(tracker.recording, Context.current().store.runs)
+    answer = command("answer", run, str(call.number), "VALUE")
     return f"  waiting {call.number}{label}: {one_line(call.prompt, 200)}\n    {answer}"
 
 

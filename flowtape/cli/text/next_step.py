@@ -1,8 +1,8 @@
 """The command to type next. It works as it stands, and gets further than the last one did."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from flowtape._recorder.context import Context
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.views.summary import Summary
 from flowtape._recorder.permissions import NOT_ALLOWED
@@ -24,15 +24,13 @@ def command(*words: str) -> str:
     return " ".join(["flowtape", *map(shell_word, words)])
 
 
-def reference_of(recording: Recording) -> str:
+def reference_of(recording: Recording, stored_runs: Path) -> str:
     """Return what RUN must be to mean this recording. Only the store is searched by id."""
     folder, run_id = recording.path, recording.run.id
-    is_stored = folder == Context.current().store.runs / run_id
-    return run_id if is_stored else str(recording.file or folder)
+    return run_id if folder == stored_runs / run_id else str(recording.file or folder)
 
 
-def next_step(recording: Recording, summary: Summary, again: Sequence[str]) -> str:
-    run = reference_of(recording)
+def next_step(recording: Recording, summary: Summary, run: str, again: Sequence[str]) -> str:
     if recording.run.redacted:
         return command("view", run)
     if summary.status == "running":

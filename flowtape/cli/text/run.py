@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from flowtape._exporters import figures
 from flowtape._exporters.text import as_text
@@ -45,9 +46,13 @@ def provenance(recording: Recording) -> Iterator[str]:
 
 
 def run_text(
-    recording: Recording, number: int | None, statuses: Collection[str], everything: bool
+    recording: Recording,
+    stored_runs: Path,
+    number: int | None,
+    statuses: Collection[str],
+    everything: bool,
 ) -> str:
-    parts = [summary_text(recording, summarise(recording))]
+    parts = [summary_text(recording, summarise(recording), stored_runs)]
     if not recording.run.attempts and number is None:
         return "\n".join([*parts, *map(inline, provenance(recording))])
     attempt, most = recording.run.attempt(number), None if everything else MOST_LINES

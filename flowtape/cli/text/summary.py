@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,9 +23,11 @@ from flowtape.cli.text.terminal import answerers_text, inline, moment, one_line,
 MOST_LISTED = 10
 
 
-def summary_text(recording: Recording, summary: Summary, again: Sequence[str] = ()) -> str:
-    """`again` are flags that a resume must repeat."""
-    run = recording.run
+def summary_text(
+    recording: Recording, summary: Summary, stored_runs: Path, again: Sequence[str] = ()
+) -> str:
+    """`stored_runs` is the store's folder of runs. `again` are flags that a resume must repeat."""
+    run, reference = recording.run, reference_of(recording, stored_runs)
     dry = " (dry: placeholders, no model was asked)" if summary.dry else ""
     headline = f"{summary.status}{dry}: {one_line(summary.name)} {one_line(summary.run_id)}"
     if not run.attempts:
@@ -45,12 +48,12 @@ def summary_text(recording: Recording, summary: Summary, again: Sequence[str] = 
         *_failures(summary.failures),
         *(_stopped_after_writing(attempt) if summary.status != "running" else ()),
         *_swallowed(attempt),
-        *_files(recording, summary),
+        *_files(run, summary, reference),
         *_cause(run, attempt),
         *_questions(run, attempt),
     ]
     lines = (f"  {line}" for detail in details for line in detail.split("\n"))
-    return "\n".join([headline, *lines, f"next: {next_step(recording, summary, again)}"])
+    return "\n".join([headline, *lines, f"next: {next_step(recording, summary, reference, again)}"])
 
 
 def _listed(lines: list[str]) -> Iterator[str]:
@@ -136,9 +139,9 @@ def _swallowed(attempt: Attempt) -> Iterator[str]:
         yield from _listed([one_line(text, 200) for text in errors])
 
 
-def _files(recording: Recording, summary: Summary) -> Iterator[str]:
-    if edits := edits_of_run(recording.run, last_real_attempt(recording.run)):
-        look = command("changes", reference_of(recording))
+def _files(run: Run, summary: Summary, reference: str) -> Iterator[str]:
+    if edits := edits_of_run(run, last_real_attempt(run)):
+        look = command("changes", reference)
         yield inline(f"{count(len(edits), 'file')} changed: {look}")
     if not summary.files_checked:
         yield f"{NOT_CHECKED}: some results were recorded without their files"
