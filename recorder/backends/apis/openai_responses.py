@@ -101,9 +101,10 @@ class Parser(response.ResponseParser):
             self.id, self.model = state.id or self.id, state.model or self.model
             status = state.status or event.type.removeprefix("response.")
             if status in ("completed", "incomplete", "failed", "cancelled"):
-                self.stop = (state.incomplete_details or _Incomplete()).reason or status
                 self.counted = state.usage is not None
+                # Before `stop` is set: output that cannot be read must not pass for none.
                 self._items = msgspec.convert(state.output or [], list[_Item]) or self._items
+                self.stop = (state.incomplete_details or _Incomplete()).reason or status
         return event.type != "error" and not (event.error or self._last.error)
 
     def billed(self, request: ev.RequestMade) -> list[ev.RequestMade]:
@@ -132,4 +133,6 @@ class Parser(response.ResponseParser):
         for item in self._items:
             if item.type in ("function_call", "custom_tool_call"):
                 raise response.unoffered_tool(item.name)
-        return "".join(part.text or "" for part in parts)
+        if not (texts := [part.text for part in parts if part.text is not None]):
+            raise BackendError("server", "The server called a response complete that has no text.")
+        return "".join(texts)

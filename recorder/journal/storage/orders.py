@@ -18,8 +18,10 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt
 from flowtape._recorder.journal.storage import files
 from flowtape._recorder.platform.clock import now
-from flowtape._recorder.values import well_formed
+from flowtape._recorder.reading import read_file
+from flowtape._recorder.values import plain, well_formed
 
+_MOST_BYTES = 512 << 20
 OWNER_ONLY = "Only the store's owner can steer a run: give the command as that user."
 
 
@@ -66,7 +68,9 @@ def received(run_folder: Path) -> Iterator[ev.OrderGiven]:
     # A name with a dot in front is still being written.
     for path in (folder / name for name in names if name[0] != "."):
         try:
-            order = msgspec.json.decode(path.read_bytes(), type=ev.OrderGiven)
+            order = msgspec.json.decode(read_file(path, _MOST_BYTES), type=ev.OrderGiven)
+            # An answer goes to the script, so it has the limits of any other result.
+            order.value = plain(order.value) if order.action == "answer" else UNSET
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             pass
         else:

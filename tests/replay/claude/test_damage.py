@@ -15,26 +15,10 @@ from flowtape._replay.claude.files.find import find
 from flowtape._replay.claude.files.read import gather
 from flowtape._replay.claude.importer import import_run
 from flowtape._replay.claude.key_audit import check_keys
+from tests.support.damage import with_odd_value
 from tests.support.recordings import audit, open_run, replay
 
 NAMES = ("resumed", "failures-resumed", "v220-failures-resumed", "nested", "killed-and-resumed")
-ODD_VALUES = (
-    *(None, True, -1, 0, 1e308, 2**70, "", "\ud83d", "\0", "../..", "x" * 5000, [], {}, [None]),
-    *("9999-12-31T23:59:59Z", "2020-01-01", "result", "failed", "completed", "error", "cached"),
-    json.loads("[" * 300 + "]" * 300),
-)
-
-
-def with_odd_value(value, chance):
-    if not (value and isinstance(value, dict | list)):
-        return chance.choice(ODD_VALUES)
-    place = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    if chance.random() < 0.2:
-        del value[place]
-    else:
-        goes_deeper = chance.random() < 0.8
-        value[place] = with_odd_value(value[place] if goes_deeper else None, chance)
-    return value
 
 
 def damage(path, chance):
