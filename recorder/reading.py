@@ -11,6 +11,8 @@ from typing import Any, BinaryIO, TextIO
 
 import msgspec
 
+from flowtape._recorder.errors import InputError
+
 # A client's own state, such as ~/.claude.json, grows with use.
 JSON_BYTES = 64 * 2**20
 IS_UTF16 = "It is UTF-16 text. Save it as UTF-8"
@@ -40,6 +42,25 @@ def read_file(path: str | Path, most: int) -> bytes:
         return file.read(size).removeprefix(BOM_UTF8)
 
 
+def read_config(path: Path, most: int = 1 << 20) -> str:
+    """Return a client's configuration, or "" for what is not a file. A device is never opened."""
+    try:
+        content = read_file(path, most) if path.is_file() else b""
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Correct it.") from None
+    if is_utf16(content):
+        raise InputError(f"{path} cannot be read. {IS_UTF16}.")
+    return content.decode(errors="replace")
+
+
+def read_utf8(path: str | Path, most: int) -> str:
+    """Return a text that the user named, perhaps a pipe, up to one character more than `most`."""
+    with suppress(ValueError), open(path, encoding="utf-8-sig") as file:
+        if not is_utf16((text := file.read(most + 1))[:8].encode()):
+            return text
+    raise OSError(errno.EILSEQ, "It is not UTF-8 text. Save it as UTF-8")
+
+
 def object_in(path: Path, *keys: str) -> dict[str, Any]:
     """Return the object under these keys of another program's JSON file, else an empty one."""
     try:
@@ -52,10 +73,13 @@ def object_in(path: Path, *keys: str) -> dict[str, Any]:
 
 
 def open_inside(folder: Path, name: str) -> TextIO:
-    """Open a text that someone else named. Raise OSError also if it lies outside the folder."""
+    """Open a text in a folder. Raise OSError if it lies outside, InputError if UTF-16."""
     # A name can hold a null byte or lead into a loop of links.
     with suppress(ValueError, RuntimeError):
         path = (folder / name).resolve()
         if path.is_relative_to(folder.resolve()) and path.is_file():
+            with path.open("rb") as file:
+                if is_utf16(file.read(8)):
+                    raise InputError(f"{path} cannot be read. {IS_UTF16}.")
             return path.open(encoding="utf-8-sig", errors="replace")
     raise FileNotFoundError(name)

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowtape._recorder import limits, values
 from flowtape._recorder.errors import InputError
-from flowtape._recorder.reading import is_utf16
+from flowtape._recorder.reading import read_utf8
 
 
 def from_option(option: str) -> Any:
@@ -33,12 +33,7 @@ def from_option(option: str) -> Any:
 
 def read_text(path: Path) -> str:
     try:
-        with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
-            text = file.read(limits.VALUE_CHARACTERS + 1)
-        if is_utf16(text[:8].encode()):
-            raise UnicodeError
+        text = read_utf8(os.path.expanduser(path), limits.VALUE_CHARACTERS)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     return text if len(text) > limits.VALUE_CHARACTERS else text.rstrip("\n")

@@ -77,6 +77,8 @@ async def _are_files_in_question(launch: Launch, recording: Recording) -> bool:
         await files.workspace.open()
     finally:
         await files.close()
+    if refusal := files.workspace.refusal:
+        raise InputError(refusal)
     half_made = any(ref in run.files.written_by for call in Unfinished(run) for ref in call.refs)
     return half_made or bool(run.files.disturbed or run.files.worktree_trees)
 

@@ -11,7 +11,7 @@ from flowtape._recorder import limits
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import content_id
-from flowtape._recorder.reading import is_utf16
+from flowtape._recorder.reading import read_utf8
 from flowtape._recorder.script.bundled_helpers import with_helpers
 from flowtape._recorder.text import text_width
 from flowtape._recorder.values import well_formed
@@ -49,14 +49,9 @@ class InvalidScript(ScriptError):
 def read_script(path: Path) -> Script:
     """Read a script file. A BOM and CRLF line endings make no difference."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limits.SCRIPT_BYTES + 1)
-        if is_utf16(text[:8].encode()):
-            raise UnicodeError
+        text = read_utf8(path, limits.SCRIPT_BYTES)
     except OSError as error:
         raise ScriptError(f"Cannot read the script {path}: {error.strerror}.") from None
-    except ValueError:
-        raise ScriptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     language = language_of(path)
     whole = with_helpers(text) if language == "javascript" else text
     return parse_script(whole, well_formed(str(path.absolute())), language)

@@ -1,15 +1,14 @@
 """Files whose content is never copied. Only a hash of them is kept, so they cannot be put back."""
 
-import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from unicodedata import normalize
 
 from flowtape._recorder.project import claude_home, home_folder
-from flowtape._recorder.reading import read_file
+from flowtape._recorder.workspace.claude_settings import read_settings
 
 _SECRET_NAMES = (
     r"(?i:(?:.*/)?(?:\.env(?!\.(?:example|sample|template)$)(?:\.[^/]*)?|\.envrc|[^/]*\.env"
@@ -23,37 +22,36 @@ _ANY_FOLDER = re.compile(r"(?:\./|/|\*\*/)*")
 _LONGEST_GLOB = 256
 
 
-def private_files(root: Path, environment: Mapping[str, str]) -> Callable[[str], object]:
-    """Return a test for paths that look like secrets, or that Claude Code is told not to read."""
+def private_files(
+    root: Path, environment: Mapping[str, str], cwd: Path | None = None
+) -> Callable[[str], object]:
+    """Return a test for paths that look like secrets, or that Claude Code is told not to read.
+
+    The rules of each folder from `cwd` up to `root` count. Raise InputError if some cannot be read.
+    """
     # At any depth, and with all below it: too wide only keeps less content.
     denied = {
         f"(?:.*/)?{translate(normalize(form, glob + below))}"
-        for glob in _denied(root, environment)
+        for glob in _denied(root, (cwd or root).resolve(), environment)
         for below in ("", "/*")
         for form in ("NFC", "NFD")
     }
     return re.compile("|".join([_SECRET_NAMES, *denied]), re.DOTALL).fullmatch
 
 
-def _denied(root: Path, environment: Mapping[str, str]) -> Iterator[str]:
-    project = (root / ".claude" / name for name in ("settings.json", "settings.local.json"))
-    for path in (*project, claude_home(environment) / "settings.json"):
-        for rule in _deny_rules(path):
+def _denied(root: Path, cwd: Path, environment: Mapping[str, str]) -> Iterator[str]:
+    folders = {root, *(each for each in (cwd, *cwd.parents) if each.is_relative_to(root.resolve()))}
+    names = ("settings.json", "settings.local.json")
+    project = [folder / ".claude" / name for folder in sorted(folders) for name in names]
+    # A home folder that cannot be entered is another user's, as in some containers.
+    for path in filter(os.path.isfile, (*project, claude_home(environment) / "settings.json")):
+        for rule in read_settings(path).get("permissions", {}).get("deny", ()):
             if found := isinstance(rule, str) and _RULE.fullmatch(rule.strip()):
                 for glob in {found[1], *_from_root(found[1], root, environment)}:
                     glob = _ANY_FOLDER.sub("", glob, 1).removesuffix("/").replace("**/", "*")
                     # A character in another encoding could not be read, and may be any.
                     glob = glob.replace("\ufffd", "*")
                     yield glob if len(glob) <= _LONGEST_GLOB else glob[:_LONGEST_GLOB] + "*"
-
-
-def _deny_rules(path: Path) -> list[object]:
-    """Neither the file's encoding nor one odd rule may cost the other rules."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        content = read_file(path, 4 << 20)
-        settings = json.loads(content.decode(json.detect_encoding(content), "replace"))
-        return list(settings["permissions"]["deny"])
-    return []
 
 
 def _from_root(glob: str, root: Path, environment: Mapping[str, str]) -> Iterator[str]:

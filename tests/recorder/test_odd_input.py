@@ -20,6 +20,7 @@ from flowtape._recorder.journal.storage import reader
 from flowtape._recorder.journal.storage.needle import Needle
 from flowtape._recorder.journal.views.inputs import pattern_of
 from flowtape._recorder.project import same_project
+from flowtape._recorder.reading import read_config
 from flowtape._recorder.schemas import InvalidSchema, Schema
 from flowtape._recorder.script.source import read_script
 from flowtape._recorder.workspace import front_matter
@@ -29,6 +30,7 @@ from flowtape._replay.claude.convert.engine_messages import has_our_wording
 from flowtape._replay.claude.files import rows, session
 from flowtape.cli.script_args import read_text
 from flowtape.operations.native import hooks
+from tests.support.file_agents import Project
 
 UTF16 = pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 
@@ -44,7 +46,7 @@ def with_pattern(pattern):
         read_script,
         read_text,
         reader.read,
-        config_files.read_text,
+        read_config,
         rows.read_bytes,
         lambda path: list(rows.lines_of(path)),
         lambda path: copy_included(path.parent, path.parent / "worktree"),
@@ -70,7 +72,7 @@ def test_an_agent_definition_in_utf16_is_not_passed_over(cli, play):
     assert "a.md. It is UTF-16" in str(asked.error)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
 def test_denied_files_stay_private_however_the_rules_are_saved(cli, encoding):
     rules = [None, "Read(./café/**)", f"Read(/{cli.project}/a/b)", "Read(~/*.vault)"]
     rules += [f"Read(/{cli.project.parent}/*/c.txt)", "Read(//**/*.db)", "Read(//other/open.txt)"]
@@ -79,6 +81,82 @@ def test_denied_files_stay_private_however_the_rules_are_saved(cli, encoding):
     is_private = private_files(cli.project, {"HOME": str(cli.project)})
     assert all(map(is_private, ["café/x", "cafe\u0301/x", "a/b/c", "my.vault", "c.txt", "d/e.db"]))
     assert not any(map(is_private, ["a/c", "open.txt"]))
+
+
+def test_a_subfolders_rules_count_for_a_run_in_it(cli):
+    cli.write("app/.claude/settings.json", '{"permissions": {"deny": ["Read(./vault)"]}}')
+    assert private_files(cli.project, cli.env, cli.project / "app/src")("app/vault")
+
+
+DENY = '{"permissions": {"deny": ["Read(./vault)"]}}'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        DENY.replace('"]', '",]').encode(),
+        f"// Ours\n{DENY}".encode(),
+        DENY.replace("[", "").replace("]", "").encode(),
+        f"[{DENY}]".encode(),
+        DENY.encode("utf-16"),
+    ],
+    ids=["last comma", "comment", "no list", "no object", "UTF-16"],
+)
+def test_deny_rules_that_cannot_be_read_are_not_passed_over(cli, content):
+    cli.write(".claude/settings.json", "").write_bytes(content)
+    with pytest.raises(InputError, match=r"settings\.json cannot be read"):
+        private_files(cli.project, cli.env)
+
+
+def test_no_agent_starts_and_no_file_is_copied_until_the_deny_rules_can_be_read(cli):
+    subprocess.run(["git", "init", "-q"], check=True)
+    cli.write("vault", "hush")
+    rules = cli.write(".claude/settings.json", DENY + ",")
+    options = {"backend": "command", "command": "touch ../asked"}
+    run = flowtape.run(cli.script("await agent('q')"), **options)
+    assert run.status == "paused" and str(rules) in cli("show", "last").stdout
+    assert not (cli.project / "../asked").exists()
+    rules.write_text(DENY)
+    assert flowtape.resume(run).status == "completed"
+    rules.write_text(DENY + ",")
+    with pytest.raises(InputError, match="The deny rules in"):
+        flowtape.resume(run)
+
+
+def test_a_transcript_in_utf16_is_named_wherever_it_is_read(cli):
+    project = Project(cli, repository=False)
+    project.run("await agent('read a')")
+    (started,) = (each for each in cli.events({"path": project.path}) if each["event"] == "try")
+    cli.write(project.path / started["transcript"], "").write_text("{}\r\n{}\r\n", "utf-16")
+    assert "Save it as UTF-8" in cli("show", "last", 1).stdout
+    assert "Save it as UTF-8" in cli("search", "absent", exit=None).stderr
+    assert "Save it as UTF-8" in cli("share", "last", "--transcripts", "-o", "out", exit=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("suffix", "meta", "child", "parent"),
+    [
+        (
+            "js",
+            "export const meta = {\n name: 'NAME', description: 'é' }\n",
+            "return `漢\n😀`\n",
+            "return [await workflow('child'), await workflow({ scriptPath: 'PATH' })]",
+        ),
+        (
+            "py",
+            "from flowtape import workflow\nmeta = {'name': 'NAME', 'description': 'é'}\n",
+            "async def main(args):\n    return '''漢\n😀'''\n",
+            "from pathlib import Path\nasync def main(args):\n"
+            "    return [await workflow('child'), await workflow(Path('PATH'))]",
+        ),
+    ],
+    ids=["javascript", "python"],
+)
+def test_a_child_with_a_bom_and_crlf_is_the_same_script(cli, suffix, meta, child, parent):
+    path = cli.write(f".claude/workflows/дочерний.{suffix}", "")
+    path.write_text(meta.replace("NAME", "child") + child, "utf-8-sig", newline="\r\n")
+    script = cli.write(f"flow.{suffix}", meta + parent.replace("PATH", str(path)))
+    assert flowtape.run(script, backend="dry", trust_project=True).result == ["漢\n😀"] * 2
 
 
 @pytest.mark.parametrize(

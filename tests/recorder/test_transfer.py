@@ -271,6 +271,7 @@ def test_malformed_bytes_write_nothing_on_either_side(two, monkeypatch):
     good = two.packer.pack().data
     state, before = wire.decode(good, wire.State), files_in(two.here)
     paths = (b"../out", bytes(two.folder / "out"), b".git/config", b"src/.GIT/x", b"to-src/x", b"")
+    paths += (b"a\0b", b"x/" * 1500 + b"x")
     noise = [b"noise", good[:-5], zlib.compress(bytes(2 << 20))]
     states = [replace(state, files={path: state.files[b"new"]}) for path in paths]
     states += [replace(state, folder=folder) for folder in (b"..", b"pushed-link", b"to-src/x")]

@@ -97,7 +97,7 @@ def _tree_after(call: Call, recording: Recording, contents: RunContents) -> dict
 def _disk_reader(context: Context) -> Callable[[str, str], bytes | None]:
     """A run that was moved lacks the files that never changed. The current folder may have them."""
     root, _ = recorded_folder(context.cwd, context.environment)
-    is_private = private_files(root, context.environment)
+    is_private = private_files(root, context.environment, context.cwd)
 
     def read(path: str, version: str) -> bytes | None:
         with suppress(edits.Conflict):

@@ -27,7 +27,7 @@ def search(
         try:
             found = matches_in(journal, run_id, needle)
             if _has_transcripts(f"{runs}/{run_id}"):
-                found += _in_transcripts(store.runs / run_id, needle, found)
+                found += _in_transcripts(store.runs / run_id, needle, found, unreadable)
         except OSError as error:
             unreadable(f"Cannot read {journal}: {error.strerror}.")
             continue
@@ -36,7 +36,9 @@ def search(
             yield from found
 
 
-def _in_transcripts(folder: Path, needle: Needle, known: list[Match]) -> list[Match]:
+def _in_transcripts(
+    folder: Path, needle: Needle, known: list[Match], unreadable: Callable[[str], object]
+) -> list[Match]:
     """Return the first match in each call's tools, of which the journal has only a line each."""
     from flowtape._recorder.backends.programs.transcripts import read_transcript, without_arrows
 
@@ -47,6 +49,8 @@ def _in_transcripts(folder: Path, needle: Needle, known: list[Match]) -> list[Ma
             continue
         transcript = read_transcript(folder, name, lambda line: needle.lines_in(line.encode()))
         for turn in transcript.turns if transcript else ():
+            if turn.role == "error":
+                unreadable(turn.text)
             # That tool only hands in the result, which the journal has.
             if turn.role not in ("tool", "output") or turn.text.startswith(f"{ANSWER_TOOL} "):
                 continue

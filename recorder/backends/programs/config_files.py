@@ -1,24 +1,10 @@
-"""Reading the clients' configuration, which may be a stranger's, and writing it as TOML."""
+"""Looking into the clients' configuration, which may be a stranger's, and writing it as TOML."""
 
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any
-
-from flowtape._recorder.errors import InputError
-from flowtape._recorder.reading import IS_UTF16, is_utf16, read_file
-
-
-def read_text(path: Path, most: int = 1 << 20) -> str:
-    """Return "" for what is not a file. A device is never opened."""
-    try:
-        content = read_file(path, most) if path.is_file() else b""
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Correct it.") from None
-    if is_utf16(content):
-        raise InputError(f"{path} cannot be read. {IS_UTF16}.")
-    return content.decode(errors="replace")
 
 
 def leads_out(path: Path, top: Path) -> bool:

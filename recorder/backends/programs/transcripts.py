@@ -5,18 +5,18 @@ A journal may be someone else's, so a transcript is opened only if it lies in th
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
 from msgspec import Struct
 
+from flowtape._recorder.errors import InputError
 from flowtape._recorder.reading import open_inside
 
 
 class Turn(Struct, frozen=True):
-    # user, agent, thinking, tool or output.
+    # user, agent, thinking, tool or output; or error, for why the file cannot be read.
     role: str
     text: str
 
@@ -30,10 +30,14 @@ def read_transcript(
     folder: Path, name: str, wanted: Callable[[str], object] | None = None
 ) -> Transcript | None:
     """Return None for a file that is missing, or is not the run's own. `wanted` chooses lines."""
-    with suppress(OSError, ValueError, RecursionError), open_inside(folder, name) as lines:
-        turns = [turn for line in filter(wanted, lines) for turn in _turns(line)]
-        return Transcript(lines.name, turns)
-    return None
+    try:
+        with open_inside(folder, name) as lines:
+            turns = [turn for line in filter(wanted, lines) for turn in _turns(line)]
+            return Transcript(lines.name, turns)
+    except InputError as error:
+        return Transcript(str(folder / name), [Turn("error", str(error))])
+    except (OSError, ValueError, RecursionError):
+        return None
 
 
 def without_arrows(output: str) -> str:

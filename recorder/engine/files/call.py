@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from flowtape._recorder.backends.contract import Backend
+from flowtape._recorder.engine.errors import Paused
 from flowtape._recorder.engine.files.snapshots import Snapshots
 from flowtape._recorder.engine.files.workspace import Workspace
 from flowtape._recorder.journal import events as ev
@@ -40,6 +41,8 @@ class CallFiles:
                 shared.follow(inputs_of(self._call, attempt.subfolder).declared or ())
             if may_write:
                 self._workspace.claim_as_writer()
+        if refusal := self._workspace.refusal:
+            raise Paused("setup", refusal)
 
     @asynccontextmanager
     async def during_try(self, *, is_elsewhere: bool = False) -> AsyncIterator[None]:

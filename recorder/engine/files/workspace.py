@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from flowtape._recorder.engine.files.authors import Authors, killed_calls, may_write_unseen
 from flowtape._recorder.engine.files.snapshots import FAILURES, Snapshots
 from flowtape._recorder.engine.launch import Launch
+from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.storage import files
@@ -60,6 +61,8 @@ class Workspace:
         # None until it is open, and if files cannot be recorded.
         self.shared: Snapshots | None = None
         self.root = launch.cwd
+        # Why nothing is recorded, if the user can mend that. No call may then start.
+        self.refusal: str | None = None
 
     async def open(self) -> None:
         """Take the attempt's first snapshot, unless that has been done."""
@@ -97,9 +100,7 @@ class Workspace:
         def first() -> tuple[Snapshots, str]:
             project = ProjectContents(self._launch.store, str(self.root))
             self._to_close.append(project)
-            tree = Tree(
-                root, "content", project, private_files(self.root, self._launch.environment)
-            )
+            tree = Tree(root, "content", project, self._private_files())
             snapshots = Snapshots(tree, RunContents(self._folder, project), None, record)
             if earlier:
                 steps = history.in_worktree.get(earlier.ref, {})
@@ -227,6 +228,13 @@ class Workspace:
                     "Earlier results' files are not checked: the run's `files` folder is missing.",
                 )
 
+    def _private_files(self) -> Callable[[str], object]:
+        try:
+            return private_files(self.root, self._launch.environment, self._launch.cwd)
+        except InputError as error:
+            self.refusal = str(error)
+            raise
+
     def _first_snapshot(self) -> tuple[Snapshots, Found, dict[str, Any]]:
         launch, history = self._launch, self._run.files
         self.root, scope = listing.recorded_folder(launch.cwd, launch.environment)
@@ -234,7 +242,7 @@ class Workspace:
         self._project = project = opened(launch.store, str(self.root))
         self._to_close += [project] if project else []
         skipped = [launch.store.home, claude_home(launch.environment) / "projects"]
-        is_private = private_files(self.root, launch.environment)
+        is_private = self._private_files()
         tree = Tree(self.root, scope, None if launch.plan else project, is_private, skipped)
         tree.load_known(project_folder(launch.store, str(self.root)) / KNOWN_VERSIONS)
         if scope == "content":

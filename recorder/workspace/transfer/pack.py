@@ -88,7 +88,7 @@ class Packer:
 
     def _privacy(self) -> history.IsPrivate:
         """By the run's folder: a worktree lacks the settings that are not committed."""
-        is_private = private_files(self._own_root(), self._environment)
+        is_private = private_files(self._own_root(), self._environment, self._cwd)
         return lambda path: bool(is_private(as_text(path)))
 
     def _pack(self, cwd: Path) -> PackedFiles:

@@ -12,13 +12,15 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from flowtape._recorder.errors import FlowtapeError
+from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.workspace.edits import stays_inside
 from flowtape._recorder.workspace.git import GitError
 from flowtape._recorder.workspace.versions import as_text
 
 MOST_BYTES = 128 << 20
 MOST_COMMITS = 1000
+# Walking a path's folders recurses once for each.
+_MOST_DEPTH = 256
 
 Hash = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 Mode = Literal["100644", "100755", "120000", "160000"]
@@ -127,6 +129,9 @@ def check_size(size: int, largest: Iterable[bytes]) -> None:
 
 
 def check_paths(paths: Iterable[bytes]) -> None:
+    paths = list(paths)
+    if deep := [path for path in paths if path.count(b"/") > _MOST_DEPTH]:
+        raise Refused(f"A path lies more than {_MOST_DEPTH} folders deep: {quoted(deep)}.")
     if bad := [path for path in paths if not stays_inside(as_text(path))]:
         raise Refused(f"A path leads out of the folder or into .git: {quoted(bad)}.")
 
@@ -157,5 +162,5 @@ def quoted(paths: Iterable[bytes]) -> str:
 def errors_as_refusals(what: str) -> Iterator[None]:
     try:
         yield
-    except (GitError, OSError) as error:
+    except (GitError, InputError, OSError) as error:
         raise Refused(f"Cannot {what}: {error}") from None

@@ -17,11 +17,12 @@ from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
 from flowtape._recorder.backends.programs.client import Client
-from flowtape._recorder.backends.programs.config_files import inline_toml, read_text, table
+from flowtape._recorder.backends.programs.config_files import inline_toml, table
 from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.project import home_folder, project_folders
+from flowtape._recorder.reading import read_config
 from flowtape._recorder.settings import Settings
 
 _PROVIDER = "google"
@@ -104,7 +105,7 @@ class _Gemini(Profile):
         environment = ({} if trusted else dict.fromkeys(_ACCOUNT, "")) | own | environment
         instructions = files.instruction_files(project_folders(cwd, environment), "GEMINI.md")
         preamble = "".join(
-            f"<project_instructions>\n{read_text(each)}\n</project_instructions>\n\n"
+            f"<project_instructions>\n{read_config(each)}\n</project_instructions>\n\n"
             for each in instructions
         )
         set_aside = () if cwd == home else files.existing([cwd / ".gemini"])
@@ -200,7 +201,7 @@ def _restrictions(settings: dict[str, Any], home: Path) -> Iterator[list[dict[st
         path = home / str(place)[2:] if str(place).startswith("~/") else Path(str(place))
         for file in sorted(path.glob("*.toml")) if path.is_dir() else [path]:
             try:
-                rules = list(map(table, tomllib.loads(read_text(file)).get("rule", ())))
+                rules = list(map(table, tomllib.loads(read_config(file)).get("rule", ())))
             except tomllib.TOMLDecodeError as error:
                 raise InputError(f"{file} is not valid TOML: {error}. Correct it.") from None
             yield [rule | _DENY for rule in rules if rule.get("decision") == "deny"]
@@ -212,7 +213,7 @@ def _tool_name(report: Event) -> str:
 
 
 def _variables(path: Path) -> dict[str, str]:
-    assignments = _ASSIGNMENT.findall(read_text(path))
+    assignments = _ASSIGNMENT.findall(read_config(path))
     return {name: double or single or bare.strip() for name, double, single, bare in assignments}
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from flowtape._recorder.backends.programs.config_files import leads_out, read_text
+from flowtape._recorder.backends.programs.config_files import leads_out
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import is_repository
+from flowtape._recorder.reading import read_config
 
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\r\n\u2028\u2029]*|/\*(?s:.*?)(?:\*/|\Z)")
@@ -17,7 +18,7 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    return parse_settings(read_text(path), str(path))
+    return parse_settings(read_config(path), str(path))
 
 
 def parse_settings(text: str, source: str) -> dict[str, Any]:

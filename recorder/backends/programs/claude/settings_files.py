@@ -5,16 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import orjson
 from msgspec import Struct
 
 from flowtape._recorder.backends.contract import BackendError
-from flowtape._recorder.backends.programs.config_files import read_text
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_folders
+from flowtape._recorder.workspace.claude_settings import read_settings
 from flowtape._recorder.workspace.worktrees import main_checkout
 
-LARGEST_FILE = 4 << 20
 _ROOTED_PATH = re.compile(r"^(Read|Edit|Write)\((?=/[^/])")
 
 
@@ -57,14 +55,6 @@ def user_settings(environment: Mapping[str, str]) -> SettingsFile:
 
 def _read(path: Path, root: Path) -> SettingsFile:
     try:
-        found = SettingsFile(
-            path, root, orjson.loads(read_text(path, LARGEST_FILE).strip() or "{}")
-        )
-        list(found.restrictions())
+        return SettingsFile(path, root, read_settings(path))
     except InputError as error:
         raise BackendError("setup", str(error)) from None
-    except (ValueError, AttributeError, TypeError, RecursionError) as error:
-        raise BackendError(
-            "setup", f"The deny rules in {path} cannot be read ({error}). Correct that file."
-        ) from None
-    return found

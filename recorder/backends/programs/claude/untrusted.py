@@ -20,18 +20,19 @@ import orjson
 from flowtape._recorder.backends.contract import BackendError
 from flowtape._recorder.backends.programs.claude.links import patterns_for
 from flowtape._recorder.backends.programs.claude.settings_files import (
-    LARGEST_FILE,
     SettingsFile,
     config_folders,
     project_settings,
     user_settings,
 )
-from flowtape._recorder.backends.programs.config_files import leads_out, read_text
+from flowtape._recorder.backends.programs.config_files import leads_out
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import claude_home, project_of
+from flowtape._recorder.reading import read_config
 from flowtape._recorder.text import listed
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace import front_matter
+from flowtape._recorder.workspace.claude_settings import LARGEST_FILE
 from flowtape._recorder.workspace.worktrees import main_checkout
 
 # Settings that can only restrict, each with the value at which it does.
@@ -187,7 +188,7 @@ class UntrustedProject:
             self._leave_out(path, _LINK)
             return {}, ""
         try:
-            text = read_text(path, LARGEST_FILE)
+            text = read_config(path, LARGEST_FILE)
         except InputError:
             self._leave_out(path, "unreadable")
             return {}, ""

@@ -17,9 +17,10 @@ from msgspec import Struct
 
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.codex.sessions import codex_home
-from flowtape._recorder.backends.programs.config_files import leads_out, read_text, table
+from flowtape._recorder.backends.programs.config_files import leads_out, table
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import how_to_trust, project_folders, repository_of
+from flowtape._recorder.reading import read_config
 
 Config = dict[str, Any]
 # A file of rules -> what they decide.
@@ -132,7 +133,7 @@ def _load_untrusted(
         ]
         if names := list(dict.fromkeys(name.partition(".")[0] for name in names)):
             aside.append(f"{', '.join(map(repr, names[:20]))} in {layer / 'config.toml'}")
-        elif not config and read_text(layer / "config.toml").strip():
+        elif not config and read_config(layer / "config.toml").strip():
             aside.append(str(layer / "config.toml"))
     if denying and not aside and not any(configs.values()):
         # Rules cannot be handed over, but these folders hold nothing else.
@@ -179,7 +180,7 @@ def _apply_if_harmless(project: Project, key: str, value: Any, layer: Path, root
 def _take_base_instructions(project: Project, config: Config, folder: Path) -> None:
     if isinstance(name := config.get("model_instructions_file"), str):
         file = folder / Path(name).expanduser()
-        if not (text := read_text(file)):
+        if not (text := read_config(file)):
             raise InputError(f"{folder / 'config.toml'} names {file}, which cannot be read.")
         project.base_instructions = text
         project.instruction_files.append(file)
@@ -205,7 +206,7 @@ def _folders(cwd: Path, users: Config) -> tuple[list[Path], Any]:
 
 def _hook_files(layers: list[Path], root: Path) -> Iterator[Path]:
     # In a linked worktree, Codex runs the hooks of the main checkout.
-    link = read_text(root / ".git").removeprefix("gitdir:").strip()
+    link = read_config(root / ".git").removeprefix("gitdir:").strip()
     main, is_linked, _ = link.replace("\0", "").rpartition("/.git/worktrees/")
     twins = [root / main / layer.relative_to(root) for layer in layers] if is_linked else []
     for layer in (*layers, *twins):
@@ -237,7 +238,7 @@ def _decisions(file: Path) -> set[str]:
     """Return what a file's rules decide. Starlark that is more than plain rules gives "unknown"."""
     found = set()
     try:
-        for statement in ast.parse(read_text(file)).body:
+        for statement in ast.parse(read_config(file)).body:
             match statement:
                 case ast.Expr(ast.Call(ast.Name("prefix_rule"), [], keywords)):
                     given = {each.arg: ast.literal_eval(each.value) for each in keywords}
@@ -260,7 +261,7 @@ def _settings(config: Config) -> Iterator[tuple[str, Any]]:
 
 def _config(path: Path, *, or_empty: bool = False) -> Config:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_config(path))
     except (ValueError, RecursionError) as error:
         if or_empty:
             return {}
@@ -269,4 +270,4 @@ def _config(path: Path, *, or_empty: bool = False) -> Config:
 
 def _read_if_in_project(file: Path, root: Path) -> str:
     """Return a project's file, unless it leads to one of the user's."""
-    return "" if leads_out(file, root) else read_text(file)
+    return "" if leads_out(file, root) else read_config(file)
