@@ -36,6 +36,8 @@ Tools = Literal["none", "reported", "unknown"]
 # is too large, only the versions of files that calls named.
 Scope = Literal["content", "versions", "named"]
 GIT = ".git"
+# A version of a file, as in `Change`, and the one that an edit tool makes of it.
+Rewrite = tuple[str | None, str | None]
 Action = Literal["pause", "interrupt", "stop", "retry", "answer"]
 
 
@@ -121,6 +123,7 @@ class Change(Part, frozen=True, kw_only=True):
     # The calls that may have made the change. With none, it came from outside the run.
     calls: tuple[int, ...] = ()
     # An edit tool named the file, and nothing that could have written it unseen was running.
+    # That the user had no part in the change is proven only by that tool's `rewrites`.
     proven: bool = False
 
 
@@ -486,6 +489,8 @@ class ToolUsed(Tagged, tag="tool", kw_only=True):
     summary: str | None = None
     # None: not known, which counts as having seen everything.
     access: Access | None = None
+    # What an edit tool makes of its files, by its own account. None: that was not worked out.
+    rewrites: tuple[Rewrite, ...] | None = None
     started: Time
     at: Time
 

@@ -30,7 +30,8 @@ class Step(Struct, frozen=True, gc=False):
     cause: Cause
     # The calls that may have made it.
     authors: tuple[ev.CallRef, ...]
-    proven: bool
+    # No command can have made it. `views/proof.py` says whether the user can have had a part.
+    by_edit_tool: bool
 
 
 class Edit(Struct, frozen=True, gc=False):

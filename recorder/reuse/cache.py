@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call, Run
 from flowtape._recorder.journal.views.inputs import Inputs
+from flowtape._recorder.journal.views.proof import is_proven
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import during
 
@@ -61,7 +62,9 @@ def is_repeatable(run: Run, result: Call, inputs: Inputs) -> bool:
     for path, steps in history.steps.items():
         for step in steps:
             if refs.intersection(step.authors):
-                if not step.proven or len(step.authors) > 1 or path in history.unlisted:
+                if len(step.authors) > 1 or path in history.unlisted:
+                    return False
+                if not is_proven(run, path, step):
                     return False
             elif during(result, step) and inputs.use_of(path, unlisted=path in history.unlisted):
                 return False

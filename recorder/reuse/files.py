@@ -10,13 +10,14 @@
    on another branch, after `flowtape undo`, with narrower permissions, or without the content.
 5. A call that was cut off continues only if none of its files is changed or behind, and after a
    kill, if nothing has touched what it may have written. Otherwise its half-made edits are taken
-   out first. That is in doubt unless edit tools prove them to be its own.
+   out first. That is in doubt unless edit tools made them. Those that may hold the user's work
+   too (`views/proof.py`) stay, with a note.
 6. A result made without tools is in doubt once the backend has them.
 7. A command (`exec`) is free, so it is never in doubt: it runs again, on the files as they are.
    So does one that follows a live command, which may have changed what no snapshot sees.
    `commands.py` has the other reasons.
-8. The edits of finished calls that are not reused come out before the first live call. That is in
-   doubt unless all of them can, exactly and safely (`superseded.py`).
+8. The edits of finished calls that are not reused come out before the first live call, if all
+   of them can, exactly and safely (`superseded.py`).
 
 The answer `keep` uses those results, and is journalled so that it is not asked for again. `redo`
 takes out the calls' edits, except in files that the user has changed since, and runs them.
@@ -41,7 +42,14 @@ from flowtape._recorder.reuse.doubts import Doubt, changed_since
 from flowtape._recorder.reuse.exec_results import why_run_again
 from flowtape._recorder.reuse.results import Results
 from flowtape._recorder.reuse.superseded import Superseded
-from flowtape._recorder.reuse.undo import Writers, edits_on_disk, entangled, undone
+from flowtape._recorder.reuse.undo import (
+    Writers,
+    edits_on_disk,
+    entangled,
+    mixed_files,
+    undone,
+    undone_if_proven,
+)
 from flowtape._recorder.reuse.unfinished import Unfinished, session_of
 from flowtape._recorder.text import listed, plural
 
@@ -324,7 +332,9 @@ class FileRule:
         if not self._checks_files:
             return {}
         disk, calls = self._disk, set(half_made)
-        proven = self._writable(undone(disk, calls, proven_only=True))
+        by_tools = self._writable(undone(disk, calls, lambda _, step: step.by_edit_tool))
+        must_ask = any(by_tools.get(p, disk[p]) != s[0].old for p, s in edits_on_disk(disk, calls))
+        proven = self._writable(undone_if_proven(self._run, disk, calls))
         disk.plan(proven)
         if left := [path for path, _ in edits_on_disk(disk, calls)]:
             whose = listed(
@@ -333,7 +343,7 @@ class FileRule:
             message = (
                 f"{listed(left)} may hold half-made edits of call {whose}, or changes of yours"
             )
-            if self._answer == "keep":
+            if self._answer == "keep" or not (self._answer or must_ask):
                 self.notices.append(("half-made", f"Left as it is: {message}."))
             else:
                 self._redone |= calls
@@ -347,7 +357,8 @@ class FileRule:
         writers = self._writers.after(dict(sorted(deliveries, reverse=True)))
         later = {ref for call in writers for ref in call.refs}
         redone = entangled(disk, self._redone | (later - self._reused))
-        self._doubt("", redone)
+        mixed = listed(mixed_files(self._run, disk, redone))
+        self._doubt(mixed and f"redo also takes out what you changed in {mixed} meanwhile", redone)
         self._redone = set()
         running = {call.ref for call in self._run.latest.calls} - calls
         return proven | self._writable(undone(disk, redone - self._reused - running))

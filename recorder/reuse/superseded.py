@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from flowtape._recorder.journal.history import Step, Version
 from flowtape._recorder.journal.model import Call, CallRef, Run
+from flowtape._recorder.journal.views.proof import is_proven
 from flowtape._recorder.permissions import grants_more
 from flowtape._recorder.reuse.compare import Disk
 from flowtape._recorder.reuse.doubts import Doubt
@@ -113,8 +114,10 @@ class Superseded:
             return "you have changed some of those files since"
         if not all(calls.issuperset(step.authors) for step in steps):
             return "they are mixed with other calls' edits"
-        if not all(step.proven for step in steps):
+        if not all(step.by_edit_tool for step in steps):
             return "a command made them, so they may include changes of yours"
+        if not all(is_proven(run, path, step) for path in edits for step in edits[path]):
+            return "they may include changes that you made while the agent worked"
         for head in {history.git_at(step.index).head for step in steps} - {history.git_at().head}:
             paths = self._committed(head) if head else None
             if paths is None or not edits.keys().isdisjoint(paths):

@@ -1,11 +1,12 @@
 """Which edits of some calls are still on disk, and how far they can be taken out exactly."""
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Step, Version
 from flowtape._recorder.journal.model import Call, CallRef, Run
+from flowtape._recorder.journal.views.proof import editors, is_mixed, is_proven
 from flowtape._recorder.reuse.compare import Disk
 
 
@@ -60,7 +61,9 @@ def entangled(disk: Disk, calls: Iterable[CallRef]) -> set[CallRef]:
     return found
 
 
-def undone(disk: Disk, calls: set[CallRef], *, proven_only: bool = False) -> dict[str, Version]:
+def undone(
+    disk: Disk, calls: set[CallRef], only: Callable[[str, Step], bool] = lambda *_: True
+) -> dict[str, Version]:
     """Return the versions that files have without these calls' edits.
 
     A file is taken back only through versions that these calls alone made. So it stays as it is if
@@ -72,12 +75,33 @@ def undone(disk: Disk, calls: set[CallRef], *, proven_only: bool = False) -> dic
         for step in reversed(steps):
             if step.cause != "agent" or not calls.issuperset(step.authors):
                 break
-            if proven_only and not step.proven:
+            if not only(path, step):
                 break
             version = step.old
         if version != disk[path]:
             versions[path] = version
     return versions
+
+
+def undone_if_proven(run: Run, disk: Disk, calls: set[CallRef]) -> dict[str, Version]:
+    """Return the versions that files have without the edits that are surely these calls' own."""
+    # A tool that moved a file with the user's change in it has put that change in another file.
+    tied = {
+        other
+        for path, steps in edits_on_disk(disk, calls)
+        for step in steps
+        if is_mixed(run, path, step)
+        for tool in editors(run, path, step)
+        if tool.access and len(tool.access.edited) > 1
+        for other in tool.access.edited
+    }
+    return undone(disk, calls, lambda path, step: path not in tied and is_proven(run, path, step))
+
+
+def mixed_files(run: Run, disk: Disk, calls: set[CallRef]) -> list[str]:
+    """Return the files in which these calls' edits are not all that edit tools said they did."""
+    edits = edits_on_disk(disk, calls)
+    return [path for path, steps in edits if any(is_mixed(run, path, step) for step in steps)]
 
 
 def _lineage(steps: list[Step], version: Version) -> list[Step]:

@@ -10,9 +10,11 @@ import itertools
 import json
 import os
 import random
+from contextlib import suppress
 
 import pytest
 
+import flowtape
 from flowtape._recorder.backends.contract import BackendError
 from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.workspace import edits, listing
@@ -283,6 +285,70 @@ def test_no_result_is_stale_or_paid_for_again_and_no_edit_is_lost_or_doubled(cli
             world.act()
     finally:
         print(world.program.code, *world.program.steps.items(), *world.story, sep="\n")
+
+
+class Typist(Project):
+    """A user who types into the agents' files while they work, and never answers `redo`."""
+
+    def __init__(self, cli, seed):
+        self.chance = chance = random.Random(seed)
+        super().__init__(cli, TRACKED, sessions=chance.random() < 0.4)
+        self.program, self.typed, self.story = Program(chance), set(), []
+
+    async def _step(self, verb, name, task, reporter):
+        if self._stopped:
+            await asyncio.Event().wait()
+        if self.ending and self.chance.random() < 0.1:
+            await self._stop(task)
+        if verb in ("read", "edit") and self.chance.random() < 0.2:
+            if verb == "edit" and self.chance.random() < 0.3:
+                verb = "race"
+            else:
+                self.add_line(name)
+        return await super()._step(verb, name, task, reporter)
+
+    def add_line(self, name, line=None, root=None):
+        if not root:
+            self.typed.add((name, line := f"user {len(self.typed)}"))
+        self.story.append(f"    {name}: {line}")
+        super().add_line(name, line, root)
+
+    def attempt(self, start, **settings):
+        self.ending = self.chance.choice([None, None, None, "kill", "interrupt"])
+        self.story.append(f"{start.__name__} {settings}, {self.ending}")
+        try:
+            start(self.program.body, **settings)
+        except FilesChanged:
+            self.resume(**settings, changed="keep")
+        self.story.append(self.notices)
+        self.check()
+
+    def check(self):
+        lines = {(path, each) for path, text in self.tree().items() for each in text.split(b"\n")}
+        lost = {(path, line) for path, line in self.typed if (path, line.encode()) not in lines}
+        assert not lost, f"lost: the user's {lost}"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_resume_under_default_settings_loses_a_byte_that_the_user_wrote(cli, seed):
+    world = Typist(cli, seed)
+    chance, steps = world.chance, world.program.steps
+    try:
+        world.attempt(world.run)
+        for _ in range(3):
+            rerun = []
+            if (change := chance.choice(["script", "rerun", None])) == "script":
+                steps[chance.choice([*steps])].append("wait")
+            elif change and (done := [each for each in world.latest.calls if each.answer]):
+                rerun = [chance.choice(["all", str(chance.choice(done).number)])]
+            world.attempt(world.resume, rerun=rerun)
+        # What the user types while a shell command runs is taken for that command's work.
+        if "shell" not in world.program.verbs:
+            with suppress(flowtape.EditConflict):
+                flowtape.undo(world.path)
+            world.check()
+    finally:
+        print(world.program.code, *steps.items(), *world.story, sep="\n")
 
 
 class TestWhatRandomProgramsFound:

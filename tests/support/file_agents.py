@@ -6,6 +6,8 @@ A prompt is steps joined by ";". A step is a verb, and for most verbs a path:
     edit F                      add a line to F with an edit tool
     shell F                     add a line to F with a command that is not understood
     unknown, fetch              a command that may see anything and writes nothing; the network
+    user F                      the user adds a line to F just then, if `is_typing`
+    race F                      `edit F`, and `user F` just before the tool reports its end
     wait, say WORDS             let other calls take a turn; nothing
     stop, fail, outage          where the test may end the run, fail the call, or fail the try
 """
@@ -20,6 +22,7 @@ from collections import Counter
 from pathlib import Path
 
 from flowtape._recorder.backends.contract import Backend, BackendError
+from flowtape._recorder.backends.programs.rewrites import Replaced, Rewrites
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.storage.reader import read
@@ -60,6 +63,7 @@ class Project:
         self.cli, self.root, self.keeps_sessions = cli, cli.project, sessions
         # How `stop` ends the run: None, "interrupt", "kill", or "power cut", which ends the watchdog too.
         self.ending, self.stops_needed, self.failing = None, 1, False
+        self.is_typing = True
         # Conversations by id, as the steps that each has finished and what they showed.
         self.sessions, self.steps_taken = {}, Counter()
         self._ids = itertools.count()
@@ -185,7 +189,8 @@ class Project:
         return json.dumps([each for each in seen if each is not None])
 
     async def _step(self, verb, name, task, reporter):
-        root = Path(task.cwd)
+        is_racing, root = verb == "race", Path(task.cwd)
+        verb = "edit" if is_racing else verb
         path = root / name
         access = {
             "read": ev.Access(read=(str(path),)),
@@ -196,6 +201,8 @@ class Project:
             "unknown": ev.Access(everything=True),
             "fetch": ev.Access(network=True),
         }
+        if verb == "user" and self.is_typing:
+            self.add_line(name)
         if verb not in access:
             await asyncio.sleep(0.002 if verb == "wait" else 0)
             return None
@@ -209,7 +216,13 @@ class Project:
         tool |= {"access": access[verb], "writes": verb in ("edit", "shell")}
         reporter.record(ev.ToolUsed(**tool, state="running", at=now()))
         shown = None
-        if verb in ("edit", "shell"):
+        if verb == "edit":
+            old = path.read_text() if path.exists() else ""
+            self.add_line(name, task.prompt, root)
+            tool["rewrites"] = Rewrites().add([(str(path), Replaced(old, path.read_text()))])
+            if is_racing and self.is_typing:
+                self.add_line(name)
+        elif verb == "shell":
             self.add_line(name, task.prompt, root)
         elif verb == "read":
             shown = path.read_text() if path.exists() else ""

@@ -30,10 +30,14 @@ from flowtape.operations.edits.recorded_edits import (
 )
 
 Action = Literal["apply", "undo"]
-Reason = Literal["changed", "not-kept", "unwritable"]
+Reason = Literal["changed", "mixed", "not-kept", "unwritable"]
 
 _REASONS: dict[Reason, str] = {
     "changed": "Changed in the same place, by you or by another call",
+    "mixed": (
+        "Also changed while the agent worked, perhaps by you (`flowtape changes` has both changes,"
+        " as a patch for `git apply -R`)"
+    ),
     "not-kept": "Their content was not kept (--skip-unkept leaves them out)",
     "unwritable": "They cannot be written, or lead out of the folder",
 }
@@ -204,6 +208,8 @@ class _Plan:
             return
         # Unless what is overwritten was kept, this could not be taken back.
         merger.file(version)
+        if self._action == "undo" and path in self._selection.mixed:
+            self._conflicts[path] = "mixed"
         self._writes[path] = edits.Write(version, merger.file(target))
         self.changes[path] = ev.Change(path=path, old=version, new=target)
         self._merged += [] if is_recorded else [path]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 
 from flowtape._recorder.context import Context
@@ -16,6 +17,7 @@ from flowtape._recorder.journal.model import CallRef
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage.writer import Writer
 from flowtape._recorder.journal.views import authored
+from flowtape._recorder.journal.views.proof import is_mixed
 from flowtape._recorder.script.source import recorded_script
 from flowtape._recorder.text import listed
 from flowtape._recorder.workspace.contents import RunContents, existing_project
@@ -43,6 +45,15 @@ class Selection:
         self._unlisted = {path for each in snapshots for path in each.unlisted}
         if self._unrecorded() and not run.files.trees:
             raise not_recorded(recording)
+
+    @cached_property
+    def mixed(self) -> list[str]:
+        """The files in which the edits include more than edit tools said that they did."""
+        return [
+            path
+            for path, series in self.edits.items()
+            if any(is_mixed(self._run, path, step) for each in series for step in each)
+        ]
 
     def is_ignored_or_outside(self, path: str) -> bool:
         """Whether a file is no part of the project: it is ignored, or lies outside the folder."""
@@ -77,6 +88,8 @@ class Selection:
             yield f"Call {self.names(committers)} may have moved HEAD. Only files are covered."
         if apart := sorted(self._edited_apart() - self.edits.keys()):
             yield f"Also edited, but ignored or outside the project: {named(apart)}."
+        if self.mixed:
+            yield f"May include changes that you made while the agent worked: {named(self.mixed)}."
         uncertain, earlier = defaultdict(list), defaultdict(list)
         for path, series in self.edits.items():
             steps = (step for each in series for step in each if len(step.authors) > 1)

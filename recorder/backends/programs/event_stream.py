@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ import orjson
 from flowtape._recorder.backends.contract import BackendError, Reporter, Task
 from flowtape._recorder.backends.messages import tool_summary
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, Control, Exit, too_much_output
+from flowtape._recorder.backends.programs.rewrites import Claim, Rewrites
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.platform import clock
 from flowtape._recorder.redaction import Redact
@@ -90,6 +91,13 @@ class EventParser(ABC):
             if state == "denied":
                 changes |= {"writes": False, "access": ev.Access()}
             self.amend_tool(id, state=state, at=clock.now(), **changes)
+
+    def report_edits(
+        self, id: str, rewrites: Rewrites, claims: Iterable[tuple[str, Claim]]
+    ) -> None:
+        """Journal what an edit tool says that it does to each file, as soon as that is known."""
+        if (found := rewrites.add(claims)) != self.tools[id].rewrites:
+            self.amend_tool(id, rewrites=found)
 
     def amend_tool(self, id: str, **changes: Any) -> None:
         self.tools[id] = msgspec.structs.replace(self.tools[id], **changes)

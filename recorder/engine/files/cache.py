@@ -59,7 +59,8 @@ class Cache:
             os.close(self._keys_file)
 
     def may_have(self, call: Call) -> bool:
-        return self._launch.settings.cache and call.made.key[-_KEY_LENGTH:] in self._runs_by_key
+        is_known = self._launch.settings.cache and call.made.key[-_KEY_LENGTH:] in self._runs_by_key
+        return is_known and not (call.check or call.made.key in self._discarded_keys)
 
     def note_end(self) -> ev.Cacheable | None:
         """Leave what later runs' hints need, and return the most that --cache could have saved."""
@@ -71,9 +72,6 @@ class Cache:
 
     async def take(self, call: Call, router: Router) -> Call | None:
         """Return a result of another run that this call may have. Its edits have been applied."""
-
-        if call.check or call.made.key in self._discarded_keys:
-            return None
         backend, model = router.route(call.made.options)
         for run, result in self._candidates(call):
             if result.sealed != (backend.tools == "none") or rule.identity_of(result) in self._used:

@@ -13,6 +13,7 @@ from flowtape._recorder.backends.programs.acp.profile import Profile
 from flowtape._recorder.backends.programs.acp.tools import EDITING, ToolCall
 from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, Exit, too_much_output
+from flowtape._recorder.backends.programs.rewrites import Rewrites
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.platform import clock
 from flowtape._recorder.redaction import Redact
@@ -221,7 +222,7 @@ class Conversation(EventParser):
             message = f"The agent changed {call.subject} without permission."
             raise BackendError("agent", self.redact(message)[:2000])
         # What it read or wrote may be large, and is of no more use.
-        call.fields, call.reported = {}, None
+        call.fields, call.reported, call.rewrites = {}, None, Rewrites()
         self._obey_caps()
 
     def _obey_caps(self) -> None:
@@ -244,6 +245,8 @@ class Conversation(EventParser):
                 id, name=call.name, summary=summary, writes=use.writes, access=use.access
             )
         call.reported = described
+        if use.access.edited and self.tools[id].state == "running":
+            self.report_edits(id, call.rewrites, call.claims)
 
     def _write_tool(self, call: ToolCall) -> None:
         call.transcribed = True

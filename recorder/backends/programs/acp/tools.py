@@ -1,10 +1,12 @@
 """A tool call as the agent has described it so far, and what it does with files."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.rewrites import Claim, Replaced, Rewrites, Written
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import ShellUse, analyse
 
@@ -34,6 +36,7 @@ class ToolCall:
     transcribed: bool = False
     # How the journal last had it described.
     reported: object = None
+    rewrites: Rewrites = field(default_factory=Rewrites)
 
     def update(self, fields: Event) -> None:
         self.fields |= {name: value for name, value in fields.items() if value not in (None, [])}
@@ -65,6 +68,16 @@ class ToolCall:
         diffs = [each for each in self.fields.get("content", ()) if each.get("type") == "diff"]
         named = (each["path"] for each in (*self.fields.get("locations", ()), *diffs))
         return tuple(dict.fromkeys(str(Path(self.cwd, path)) for path in named))
+
+    @property
+    def claims(self) -> Iterator[tuple[str, Claim]]:
+        """A diff has whole files from Gemini CLI, and may have only a part from OpenCode."""
+        for each in self.fields.get("content", ()):
+            match each:
+                case {"type": "diff", "path": str(path), "newText": str(new)}:
+                    yield str(Path(self.cwd, path)), Replaced(str(each.get("oldText") or ""), new)
+        if isinstance(content := self.given.get("content"), str):
+            yield from ((path, Written(content)) for path in self.paths)
 
     @property
     def output(self) -> str:

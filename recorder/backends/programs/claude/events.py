@@ -6,12 +6,13 @@ from typing import Any
 from msgspec import Struct
 
 from flowtape._recorder.backends.contract import BackendError, ErrorKind, Reporter, Task
-from flowtape._recorder.backends.messages import ANSWER_TOOL, tool_subject
+from flowtape._recorder.backends.messages import ANSWER_TOOL, EDIT_TOOLS, tool_subject
 from flowtape._recorder.backends.programs.claude.errors import KINDS, failure_of
-from flowtape._recorder.backends.programs.claude.tools import use_of
+from flowtape._recorder.backends.programs.claude.tools import claims_in, use_of
 from flowtape._recorder.backends.programs.claude.usage import Meter
 from flowtape._recorder.backends.programs.event_stream import Event, EventParser
 from flowtape._recorder.backends.programs.process import Exit
+from flowtape._recorder.backends.programs.rewrites import Rewrites
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.settings import Price
 
@@ -42,6 +43,8 @@ class ClaudeParser(EventParser):
         self.told_to_stop = False
         # The commands that may have written, for all that flowtape can tell.
         self._may_have_written: set[str] = set()
+        # The edit tools that are running, and the file of each.
+        self._editing: dict[str, tuple[str, Rewrites]] = {}
         self._result: Event | None = None
         self._failure: BackendError | None = None
         self._error: str | None = None
@@ -58,7 +61,7 @@ class ClaudeParser(EventParser):
             case "assistant":
                 self._assistant(event)
             case "user":
-                self._tool_results(event["message"]["content"])
+                self._tool_results(event["message"]["content"], event.get("tool_use_result"))
             case "system":
                 self._system(event)
             case "rate_limit_event":
@@ -118,12 +121,18 @@ class ClaudeParser(EventParser):
             self.begin_tool(id, name, tool_subject(given), writes=writes, access=use.access)
         elif tool.state == "running" and (tool.writes, tool.access) != (writes, use.access):
             self.amend_tool(id, writes=writes, access=use.access)
+        if name in EDIT_TOOLS and use.access.edited and self.tools[id].state == "running":
+            path, rewrites = self._editing.setdefault(id, (use.access.edited[0], Rewrites()))
+            self.report_edits(id, rewrites, ((path, each) for each in claims_in(given)))
 
-    def _tool_results(self, content: Any) -> None:
+    def _tool_results(self, content: Any, result: Any) -> None:
         for block in content if isinstance(content, list) else ():
             if block["type"] == "tool_result":
                 self._beginning, self._text = "", None
-                self.end_tool(block["tool_use_id"], "failed" if block.get("is_error") else "done")
+                if (id := block["tool_use_id"]) in self._editing:
+                    path, rewrites = self._editing.pop(id)
+                    self.report_edits(id, rewrites, ((path, each) for each in claims_in(result)))
+                self.end_tool(id, "failed" if block.get("is_error") else "done")
 
     def deny(self, denial: Event) -> None:
         if (id := denial["tool_use_id"]) not in self.tools:

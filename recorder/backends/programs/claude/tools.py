@@ -2,14 +2,23 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from flowtape._recorder.backends.messages import EDIT_TOOLS, READ_ONLY_TOOLS
+from flowtape._recorder.backends.programs.rewrites import Claim, Replaced, Written
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import ShellUse, analyse
 
 _WITHOUT_FILES = ("ToolSearch", "TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
+# The fields with an edit's old and new text.
+_TEXTS = (
+    ("old_string", "new_string"),
+    ("oldString", "newString"),
+    ("originalFile", "content"),
+    ("original_file", "updated_file"),
+)
 _WILDCARD = re.compile(r"[*?\[{]")
 
 
@@ -19,6 +28,21 @@ def use_of(name: str, given: Any, cwd: str, home: Path) -> ShellUse:
     if name == "Bash" and isinstance(command := fields.get("command"), str):
         return analyse(command, cwd)
     return ShellUse(_access(name, fields, cwd, home), name not in READ_ONLY_TOOLS, cwd)
+
+
+def claims_in(said: Any) -> Iterator[Claim]:
+    """Yield what an edit tool does, given its input or its result.
+
+    The result has the text that was really matched. Its `structuredPatch` has spaces for tabs.
+    """
+    for old, new in _TEXTS if isinstance(said, dict) else ():
+        if isinstance(said.get(old), str) and isinstance(said.get(new), str):
+            yield Replaced(said[old], said[new])
+    match said:
+        case {"type": "create", "content": str(content)}:
+            yield Replaced("", content)
+        case {"file_path": _, "content": str(content)}:
+            yield Written(content)
 
 
 def _access(name: str, fields: dict[str, Any], cwd: str, home: Path) -> Access:

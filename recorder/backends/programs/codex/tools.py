@@ -6,13 +6,22 @@ or input to a running command. So each of the model's calls must be matched by w
 its effects, and one that is not counts as having seen everything.
 """
 
+import os
 import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from flowtape._recorder.backends.programs.event_stream import Event, EventParser, decode_event
+from flowtape._recorder.backends.programs.rewrites import (
+    Claim,
+    Patched,
+    Replaced,
+    Rewrites,
+    Written,
+)
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import analyse
 
@@ -32,6 +41,8 @@ _STRING = re.compile(
     r""""(?:[^"\\\n]|\\.)*+(")?|'(?:[^'\\\n]|\\.)*+(')?|`(?:[^`\\$]|\\.|\$(?!\{))*+(`)?"""
 )
 _MAY_REPEAT = re.compile(r"\b(for|while|do|function|class)\b|=>|\)\s*\{")
+# In a patch, which may be inside a script's string.
+_ADDED = re.compile(r"\*\*\* Add File: ([^\n\\]+)")
 _INDIRECT = re.compile(r"\btools\b(?!\.\w+\()|\b(eval|Function|globalThis)\b|`")
 
 
@@ -47,6 +58,9 @@ class Tools:
         self._calls: dict[str, Event] = {}
         self._outputs: dict[str, list[str]] = {}
         self._effects: list[str] = []
+        # By id, the patches that the log has yet to describe, and the files that calls may add.
+        self._patching: dict[str, Rewrites] = {}
+        self._added = Rewrites()
 
     @property
     def are_awaited(self) -> bool:
@@ -72,6 +86,7 @@ class Tools:
         elif kind == "file_change":
             key = tuple(sorted(change["path"] for change in item["changes"]))
             begin(id, kind, " ".join(key), writes=True, access=Access(edited=key, everything=True))
+            self._patching[id] = self._added.looking_at(key)
         elif kind == "web_search":
             begin(id, kind, item.get("query"), writes=False, access=Access(network=True))
         else:
@@ -110,7 +125,8 @@ class Tools:
             return
         if item["type"] == "FileChange":
             moved = filter(None, (change.get("move_path") for change in item["changes"].values()))
-            self._parser.amend_tool(id, access=Access(edited=(*key, *moved)))
+            rewrites = self._patching.pop(id).add(_claims_in(item["changes"]))
+            self._parser.amend_tool(id, access=Access(edited=(*key, *moved)), rewrites=rewrites)
         else:
             self._parser.amend_tool(id, **self._command(shlex.join(key), _path(item.get("cwd"))))
 
@@ -120,6 +136,9 @@ class Tools:
 
     def take_call(self, call: Event) -> None:
         self._calls[call["call_id"]] = call
+        # Codex does not log what an added file replaces, and is being held just now.
+        for name in _ADDED.findall(str(call.get("input") or call.get("arguments"))):
+            self._added.look(os.path.join(self._parser.task.cwd, name.strip()))
 
     def take_output(self, id: str, output: Any) -> None:
         # A script can send further messages under its call's id.
@@ -158,6 +177,17 @@ class Tools:
         self._parser.begin_tool(id, call["name"], summary, writes=writes, access=access)
         # Not `end_tool`: a command that the sandbox stopped may have done part of its work.
         self._parser.amend_tool(id, state=state)
+
+
+def _claims_in(changes: Event) -> Iterator[tuple[str, Claim]]:
+    for path, change in changes.items():
+        match change:
+            case {"type": "update", "unified_diff": str(diff)}:
+                yield path, Patched(diff, change.get("move_path"))
+            case {"type": "add", "content": str(content)}:
+                yield path, Written(content)
+            case {"type": "delete", "content": str(content)}:
+                yield path, Replaced(content, "")
 
 
 def _effects_of(call: Event) -> int | None:
