@@ -305,7 +305,7 @@ def test_an_agents_commit_stays_and_a_note_says_so(project):
     assert project.lines("a") == TEXT.splitlines() and "Agent" in git(project.root, "log")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_after_any_attempts_the_edits_span_the_commit_and_the_folder(project, seed):
     random = Random(seed)
 

@@ -145,6 +145,7 @@ def test_cancelling_a_call_ends_its_whole_tree_and_no_other(cli):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.cold
 def test_no_agent_process_outlives_flowtape(cli, number):
     script = cli.script("return await agent('go')")
     with cli.start("run", script, "--backend", "command", "--command", family(cli)) as process:

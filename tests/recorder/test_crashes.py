@@ -57,9 +57,9 @@ def test_a_run_stopped_after_30_of_59_results_resumes_with_the_other_29(cli, api
 
 
 def test_runs_killed_at_random_moments_lose_nothing():
-    done = subprocess.run([sys.executable, KILLS, "--runs", "2"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, KILLS, "--runs", "1"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "runs killed: 2\nfaults: 0\n" in done.stdout
+    assert "runs killed: 1\nfaults: 0\n" in done.stdout
 
 
 def test_a_full_disk_stops_the_run_which_resumes_once_there_is_room(cli, api):

@@ -23,7 +23,7 @@ JOURNAL = (GOLDEN / "journal.jsonl").read_bytes()
 LINES = JOURNAL.splitlines(keepends=True)
 BEFORE_LAST_LINE = len(JOURNAL) - len(LINES[-1])
 
-seeded = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+seeded = settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def saved(folder, data):

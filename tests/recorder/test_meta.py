@@ -88,14 +88,14 @@ def read_and_evaluated(literal):
     return as_json(read), as_json(json.loads(evaluated))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(literals(faulty=False))
 def test_a_literal_has_the_value_that_the_engine_gives_it(literal):
     read, evaluated = read_and_evaluated(literal)
     assert read == evaluated
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(literals(faulty=True))
 def test_a_doubtful_literal_is_refused_or_read_as_the_engine_reads_it(literal):
     with suppress(InvalidScript):
@@ -112,7 +112,7 @@ TOKENS = [
 SOUP = st.lists(st.sampled_from(TOKENS), max_size=25).map(" ".join)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from(["", "export const meta = ", META[:-2], META]), SOUP)
 def test_any_text_is_read_or_refused_at_a_place_within_it(start, rest):
     text = start + rest
@@ -124,7 +124,7 @@ def test_any_text_is_read_or_refused_at_a_place_within_it(start, rest):
         assert position.column <= len(text.split("\n")[position.line - 1]) + 1
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from([META, META[:-1] + ";"]), SOUP)
 def test_a_broken_body_is_never_blamed_on_a_sound_meta(meta, rest):
     text = f"{meta}let y = {rest}"

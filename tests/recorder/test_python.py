@@ -141,6 +141,7 @@ def test_a_javascript_run_resumes_from_its_translation(cli):
     assert [call.key for call in second.calls] == [call.key for call in first.calls]
 
 
+@pytest.mark.cold
 def test_asyncio_replays_and_resumes_exactly_whatever_finished_first(cli):
     script = write(cli, """
         order = []
@@ -272,6 +273,7 @@ def test_loose_ends_and_real_io_are_reported(cli):
     assert "'colour', which is ignored" in run.warnings[0]
 
 
+@pytest.mark.cold
 def test_printing_an_object_does_not_spoil_the_replay(cli):
     script = write(cli, """
         async def main():
@@ -321,7 +323,7 @@ def test_a_script_that_cannot_go_on_fails_and_keeps_its_results(
     cli, statement, kind, message, line
 ):
     script = write(cli, f"\nasync def main(args):\n    await agent('a')\n    {statement}")
-    seconds = 1.5 if kind == "script_timeout" else 30
+    seconds = 1 if kind == "script_timeout" else 30
     run = flowtape.run(script, backend="dry", script_timeout=seconds, script_memory_mb=64)
 
     assert (run.status, run.failure.kind, run.calls[0].state) == ("failed", kind, "done")
@@ -371,6 +373,7 @@ def test_values_leave_as_plain_json():
             from_python(unfit)
 
 
+@pytest.mark.cold
 def test_files_beside_a_script_can_be_imported_and_shadow_nothing(cli):
     for name in ("recorder", "replay", "exporters", "flowtape", "msgspec", "fractions"):
         cli.write(f"{name}.py", "raise SystemExit('shadowed')")

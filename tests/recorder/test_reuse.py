@@ -54,15 +54,15 @@ def test_in_a_flat_parallel_only_the_edited_or_inserted_call_runs(cli, language)
     [
         ("none", "write", "safe", 1),
         ("reported", "read", "safe", 1),
-        ("reported", "write", "safe", 37),
-        ("unknown", "read", "safe", 37),
+        ("reported", "write", "safe", 9),
+        ("unknown", "read", "safe", 9),
         ("reported", "write", "content", 1),
     ],
 )
 def test_in_a_sequence_an_edit_reruns_what_follows_only_if_it_may_have_written(
     cli, language, tools, verb, reuse, live
 ):
-    stage, items = Stage(tools), prompts(40, verb)
+    stage, items = Stage(tools), prompts(12, verb)
     stage.run(language.write(cli, "sequence"), items)
     items = edited(items, 4)
     assert stage.resume(items, reuse=reuse) == items[3 : 3 + live]

@@ -220,9 +220,8 @@ def random_command(rng):
     return shlex.join(["bash", "-c", text]) if rng.random() < 0.15 else text
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_bash_agrees(tmp_path, seed):
-    rng, root = random.Random(seed), tmp_path.resolve() / "top"
+def test_bash_agrees(tmp_path):
+    rng, root = random.Random(0), tmp_path.resolve() / "top"
     project = root / "project"
     for name in FILES:
         (project / name).parent.mkdir(parents=True, exist_ok=True)

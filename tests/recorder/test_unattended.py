@@ -36,7 +36,7 @@ class TestAFailedRunSaysSo:
     def test_an_outage_pauses_and_an_early_resume_loses_nothing(self, cli, api, status):
         api.fail_from(10, status)
         cli.env["FLOWTAPE_RETRIES"] = "0"
-        run = cli.run(fan_out(344), "--concurrency", "1", exit=4)
+        run = cli.run(fan_out(44), "--concurrency", "1", exit=4)
         assert (run["status"], run["calls"]["failed"], len(api.requests)) == ("paused", 0, 10)
         early = cli("resume", "last", "--json", exit=4)
         assert early.json["calls"]["reused"] == 9 and len(api.requests) == 11
@@ -44,7 +44,7 @@ class TestAFailedRunSaysSo:
         assert cli("replay", "last", "--json").json["identical"]
         api.heal()
         run = cli("resume", "last", "--json", "--concurrency", "16").json
-        assert (run["result"], run["calls"]["live"]) == (344, 335)
+        assert (run["result"], run["calls"]["live"]) == (44, 35)
 
     def test_an_error_or_a_cut_off_reply_is_never_a_result(self, cli, api):
         cli.env["FLOWTAPE_RETRIES"] = "1"

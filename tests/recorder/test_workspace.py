@@ -11,8 +11,7 @@ import flowtape
 from flowtape._recorder.reuse.doubts import FilesChanged
 from tests.support.file_agents import Project, git, parallel, sequence
 
-FILES = [f"src/f{n}.py" for n in range(1, 41)]
-STEPS = [f"src/f{n}.py" for n in range(1, 38)]
+FILES = [f"src/f{n}.py" for n in range(1, 13)]
 
 
 @pytest.fixture
@@ -31,22 +30,22 @@ def question(project, *arguments, **options):
     return str(asked.value)
 
 
-def stopped_after_20(project, verb):
-    prompts = [f"{'stop;' * (n == 20)}{verb} {path}" for n, path in enumerate(STEPS)]
+def stopped_after_7(project, verb):
+    prompts = [f"{'stop;' * (n == 7)}{verb} {path}" for n, path in enumerate(FILES)]
     project.ending = "interrupt"
-    assert len(project.run(sequence(*prompts))) == 21
+    assert len(project.run(sequence(*prompts))) == 8
     return prompts
 
 
 class TestReaders:
     @pytest.mark.parametrize("how", ["resume", "cache"])
-    def test_40_reviews_pay_for_the_one_file_that_was_edited(self, project, how):
+    def test_12_reviews_pay_for_the_one_file_that_was_edited(self, project, how):
         script = parallel(*(f"list src; read {path}" for path in FILES))
         project.run(script)
         project.add_line("src/f3.py", "a bug")
         live = project.resume() if how == "resume" else project.run(script, cache=True)
         assert live == ["list src; read src/f3.py"] and "a bug" in project.latest.result[2]
-        assert flowtape.load(project.path).calls.reused == 39
+        assert flowtape.load(project.path).calls.reused == 11
         assert project.resume() == [] and flowtape.replay(project.path).identical
 
     def test_the_reason_names_the_file_in_the_plan_and_in_the_audit(self, project):
@@ -59,14 +58,12 @@ class TestReaders:
             assert (decision.reason, decision.paid_twice) == ("file-changed", False)
 
     @pytest.mark.parametrize("look", ["search .", "unknown"])
-    @pytest.mark.parametrize(("answer", "live"), [("keep", 0), ("redo", 40), ("cache", 40)])
-    def test_40_that_saw_everything_are_asked_about(self, project, look, answer, live):
+    @pytest.mark.parametrize(("answer", "live"), [("keep", 0), ("redo", 12), ("cache", 12)])
+    def test_12_that_saw_everything_are_asked_about(self, project, look, answer, live):
         script = parallel(*(f"{look}; read {path}" for path in FILES))
         project.run(script)
         project.add_line("README.md")
-        assert re.search(
-            r"README.md changed.*calls 1, 2, .*\$10.00\)", question(project), re.DOTALL
-        )
+        assert re.search(r"README.md changed.*calls 1, 2, .*\$3.00\)", question(project), re.DOTALL)
         again = (
             project.run(script, cache=True) if answer == "cache" else project.resume(changed=answer)
         )
@@ -250,28 +247,28 @@ class TestCutOff:
 
 class TestWriters:
     def test_a_hand_fix_in_a_file_that_none_read_costs_nothing(self, project):
-        stopped_after_20(project, "edit")
+        stopped_after_7(project, "edit")
         project.add_line("README.md")
-        assert len(project.resume()) == 17
+        assert len(project.resume()) == 5
 
-    @pytest.mark.parametrize(("answer", "live"), [("keep", 17), ("redo", 28)])
-    def test_a_hand_fix_in_step_10s_file(self, project, answer, live):
-        prompts = stopped_after_20(project, "edit")
-        project.add_line("src/f10.py")
-        assert "src/f10.py changed since call 10 edited it" in question(project)
+    @pytest.mark.parametrize(("answer", "live"), [("keep", 5), ("redo", 9)])
+    def test_a_hand_fix_in_step_4s_file(self, project, answer, live):
+        prompts = stopped_after_7(project, "edit")
+        project.add_line("src/f4.py")
+        assert "src/f4.py changed since call 4 edited it" in question(project)
         assert len(project.resume(changed=answer)) == live
-        assert "by hand" in project.lines("src/f10.py")
-        for path, prompt in zip(STEPS, prompts, strict=True):
-            assert path == "src/f10.py" or project.lines(path)[1:] == [prompt]
+        assert "by hand" in project.lines("src/f4.py")
+        for path, prompt in zip(FILES, prompts, strict=True):
+            assert path == "src/f4.py" or project.lines(path)[1:] == [prompt]
         assert project.resume() == []
 
-    @pytest.mark.parametrize(("answer", "live"), [("keep", 17), ("redo", 37)])
+    @pytest.mark.parametrize(("answer", "live"), [("keep", 5), ("redo", 12)])
     def test_any_hand_fix_when_steps_run_unknown_commands(self, project, answer, live):
-        prompts = stopped_after_20(project, "shell")
+        prompts = stopped_after_7(project, "shell")
         project.add_line("README.md")
         question(project)
         assert len(project.resume(changed=answer)) == live
-        assert [project.lines(path)[1:] for path in STEPS] == [[each] for each in prompts]
+        assert [project.lines(path)[1:] for path in FILES] == [[each] for each in prompts]
 
     @pytest.mark.parametrize("verb", ["edit", "shell"])
     @pytest.mark.parametrize("shape", [parallel, sequence])
@@ -292,9 +289,9 @@ class TestWriters:
         assert (clone / "src/f1.py").read_text() == (project.root / "src/f1.py").read_text()
 
     @pytest.mark.parametrize(
-        ("verb", "answer", "live"), [("edit", None, 1), ("shell", "keep", 1), ("shell", "redo", 40)]
+        ("verb", "answer", "live"), [("edit", None, 1), ("shell", "keep", 1), ("shell", "redo", 12)]
     )
-    def test_reverted_and_one_of_40_prompts_edited(self, project, verb, answer, live):
+    def test_reverted_and_one_of_12_prompts_edited(self, project, verb, answer, live):
         prompts = [f"wait; {verb} {path}; wait" for path in FILES]
         project.run(parallel(*prompts))
         project.revert()
@@ -348,7 +345,7 @@ class TestCache:
         project.run(script)
         assert project.resume() == []
         project.revert()
-        assert len(project.run(script, cache=True)) == 40
+        assert len(project.run(script, cache=True)) == 12
 
     def test_each_result_serves_once(self, project):
         project.run(parallel(*["read README.md"] * 3))

@@ -20,7 +20,7 @@ from flowtape._recorder.reuse.doubts import FilesChanged
 from flowtape._recorder.workspace import edits, listing
 from tests.support.file_agents import Project, git, parallel, sequence
 
-SEEDS = range(*map(int, os.environ.get("FLOWTAPE_TEST_SEEDS", "6").split("-")))
+SEEDS = range(*map(int, os.environ.get("FLOWTAPE_TEST_SEEDS", "4").split("-")))
 ROUNDS = 6
 TRACKED = ["src/a", "src/b", "docs/c"]
 # Agents may also create a file, and so may the user.

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.warm import Forkable
+
 PROGRAM = str(Path(sys.executable).with_name("flowtape"))
 META = "export const meta = { name: 'test', description: 'A test' }\n"
 
@@ -15,7 +17,7 @@ class Done(subprocess.CompletedProcess):
         return json.loads(self.stdout)
 
 
-class Process(subprocess.Popen):
+class Process(Forkable):
     def __exit__(self, failure, *details):
         # Popen would wait for a command that the failed test never got to stop.
         if failure:
@@ -26,8 +28,8 @@ class Process(subprocess.Popen):
 class Cli:
     """A project folder, a home and a store of its own. Call it with a command's arguments.
 
-    Once `warm` is set, a plain call is a fork (see warm.py). `start`, and a call with any of Popen's
-    options, always start the installed program.
+    Once `warm` is set, a command is a fork (see warm.py). With any of Popen's options, it is always
+    the installed program.
     """
 
     def __init__(self, root):
@@ -63,6 +65,7 @@ class Cli:
             env["PYTHONDONTWRITEBYTECODE"] = "1"
         process = Process(
             [PROGRAM, *map(str, arguments)],
+            server=self.warm.server_for(env) if self.warm and not options else None,
             cwd=cwd or self.project,
             env=env,
             encoding="utf-8",

@@ -35,9 +35,10 @@ HOW = ("fork", "plan", "trust", "rerun", "cwd")
 
 
 def git(folder, *arguments):
-    who = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    options = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    options += ("-c", "maintenance.auto=false")
     return subprocess.run(
-        ["git", "-C", folder, *who, *arguments], check=True, capture_output=True
+        ["git", "-C", folder, *options, *arguments], check=True, capture_output=True
     ).stdout.decode()
 
 

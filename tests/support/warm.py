@@ -1,4 +1,4 @@
-"""Runs commands and JavaScript hosts as forks of processes that have already done the importing.
+"""Runs commands, script hosts and watchdogs as forks of processes that have already done the importing.
 
 Starting Python and importing is most of what either costs. A fork has its own arguments,
 environment, folder, descriptors and exit code, and nothing that it does reaches the next one.
@@ -19,10 +19,16 @@ import threading
 from contextlib import ExitStack, suppress
 from importlib import import_module
 
+from flowtape._recorder.platform import system
 from flowtape._recorder.script import spawn
 
-# Not Python's host: its forks would share their addresses, and hide a script's dependence on them.
-HOSTS = ("flowtape._recorder.script.javascript.engine", "flowtape._recorder.script.fork_server")
+JAVASCRIPT = "flowtape._recorder.script.javascript.engine"
+HOSTS = (JAVASCRIPT, "flowtape._recorder.script.fork_server")
+# Forks share their addresses, so a test of a script's dependence on those is marked `cold`.
+PYTHON = "flowtape._recorder.script.python.engine"
+WATCHDOG = "flowtape._recorder.platform.watchdog"
+# The default of the setting script_memory_mb.
+USUAL_MEMORY = 1024 << 20
 # What few commands need is left for them to import, since each module makes every fork slower.
 PACKAGES = ("flowtape.cli", "flowtape.operations", "flowtape._recorder", "flowtape._replay")
 LEFT_OUT = ("temporal", "script.python.", *HOSTS, ".worker", ".mcp", ".ui")
@@ -37,13 +43,20 @@ _start_python = spawn.start_python
 
 
 class Warm:
-    """One process for commands to fork from, and a much smaller one for hosts."""
+    """One process for commands to fork from, and a much smaller one for each kind of host."""
 
     def __init__(self):
-        self._hosts, hosts = _start_server({"TZ": "UTC0", "PYTHONHASHSEED": "0"})
-        self._commands, commands = _start_server({}, self._hosts.fileno())
-        self._servers = commands, hosts
-        self.shortcuts = _shortcuts(self._hosts)
+        of_hosts = {"TZ": "UTC0", "PYTHONHASHSEED": "0"}
+        self._hosts, hosts = _start_server("hosts", of_hosts)
+        self._python, python = _start_server("python", of_hosts)
+        fds = self._hosts.fileno(), self._python.fileno()
+        self._commands, commands = _start_server("commands", {}, *fds)
+        self._servers = commands, hosts, python
+        self.shortcuts = _shortcuts(self._hosts, self._python)
+
+    def server_for(self, env):
+        """Return what to fork a command from, or None if only a new process will do."""
+        return self._commands if _suits_a_fork(env) else None
 
     def run(self, command, env, cwd, input):
         """Return the exit code, stdout and stderr, or None if only a new process will do."""
@@ -65,6 +78,7 @@ class Warm:
     def close(self):
         self._commands.close()
         self._hosts.close()
+        self._python.close()
         for server in self._servers:
             server.kill()
             sys.stderr.write(server.communicate()[1].decode())
@@ -93,15 +107,45 @@ class Fork:
                 self.returncode = self._receive()
         return self.returncode
 
+    def ends_within(self, seconds):
+        return self.returncode is not None or select.select([self._socket], [], [], seconds)[0]
+
     def poll(self):
-        if self.returncode is None and select.select([self._socket], [], [], 0)[0]:
-            self.wait()
-        return self.returncode
+        return self.wait() if self.ends_within(0) else None
 
     def kill(self):
         if self.poll() is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
+
+
+class Forkable(subprocess.Popen):
+    """With a `server`, a fork of that. Popen still makes the pipes and talks through them."""
+
+    def __init__(self, command, *, server=None, **options):
+        self._server, self._fork = server, None
+        super().__init__(command, **options)
+
+    def _execute_child(self, *given):
+        if not self._server:
+            return super()._execute_child(*given)
+        command, (cwd, env), pipes = given[0], given[5:7], given[10:16]
+        self._fork = Fork(self._server, [pipes[0], pipes[3], pipes[5]], command, env, cwd)
+        self.pid = self._fork.pid
+        return self._close_pipe_fds(*pipes)
+
+    def poll(self):
+        if not self._fork:
+            return super().poll()
+        self.returncode = self._fork.poll()
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if not self._fork:
+            return super().wait(timeout)
+        if not self._fork.ends_within(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.poll()
 
 
 def _suits_a_fork(env):
@@ -110,29 +154,43 @@ def _suits_a_fork(env):
     return not any(name.startswith(READ_AT_START) for name in chosen)
 
 
-def _shortcuts(server):
+def _shortcuts(hosts, python):
     """Return the arguments for `setattr` that make a process fork its hosts and not wait for disks."""
+    from flowtape._recorder.backends.programs import process
+
+    servers = dict.fromkeys(HOSTS, hosts) | {PYTHON: python}
+
+    def start_watchdog(marks):
+        streams = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        command = [WATCHDOG, marks.start, marks.stop]
+        return Forkable(
+            command, server=hosts, stdin=subprocess.PIPE, cwd="/", env={}, bufsize=0, **streams
+        )
 
     def start_python(module, *fds):
-        if module not in HOSTS or not _suits_a_fork(os.environ):
+        if module not in servers or not _suits_a_fork(os.environ):
             return _start_python(module, *fds)
         with open(os.devnull, "r+b", 0) as null:
             streams = null.fileno(), null.fileno(), 2
             command = [module, *(str(3 + index) for index in range(len(fds)))]
-            return Fork(server, [*streams, *fds], command, os.environ, "/")
+            return Fork(servers[module], [*streams, *fds], command, os.environ, "/")
 
     # No test cuts the power. `fstat` still refuses a descriptor that is closed.
     syncs = [(os, name, os.fstat) for name in ("fsync", "fdatasync") if hasattr(os, name)]
-    return [(spawn, "start_python", start_python), *syncs]
+    return [
+        (spawn, "start_python", start_python),
+        (process, "_start_watchdog", start_watchdog),
+        *syncs,
+    ]
 
 
-def _start_server(env, *fds):
+def _start_server(kind, env, *fds):
     ours, theirs = socket.socketpair()
     with theirs:
         fds = theirs.fileno(), *fds
         # A fork keeps Python's three streams, so they must have been made for pipes.
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [sys.executable, "-P", __file__, *map(str, fds)]
+        command = [sys.executable, "-P", __file__, kind, *map(str, fds)]
         return ours, subprocess.Popen(command, env=env, pass_fds=fds, **pipes)
 
 
@@ -216,20 +274,39 @@ def _import_all(package):
 
 
 def _serve_hosts(requests):
-    for module in (*HOSTS, "ctypes", "hashlib", "msgspec.json"):
+    for module in (*HOSTS, WATCHDOG, "hashlib", "msgspec.json"):
         import_module(module)
+    if sys.platform == "linux":
+        system._death_signal_setter()
+    # As flowtape's own fork server does: each fork gets a copy of an engine that has run nothing.
+    host = import_module(JAVASCRIPT)
+    new, ready = host.Engine, host.Engine(USUAL_MEMORY)
     _serve(requests)
     os.setsid()
+    if sys.argv[0] == WATCHDOG:
+        import_module(WATCHDOG).watch(range(*sys.argv[1:]))
+        os._exit(0)
+    if sys.argv[0] == JAVASCRIPT:
+        host.Engine = lambda *limits: ready if limits == (USUAL_MEMORY, "") else new(*limits)
     import_module(sys.argv[0]).main()
 
 
-def _serve_commands(requests, hosts):
+def _serve_python(requests):
+    for module in (PYTHON, "flowtape._recorder.script.python.machine", "ctypes"):
+        import_module(module)
+    _serve(requests)
+    os.setsid()
+    import_module(PYTHON).main()
+
+
+def _serve_commands(requests, *hosts):
     for package in PACKAGES:
         _import_all(package)
     for library in LIBRARIES:
         import_module(library)
-    hosts.set_inheritable(False)
-    for shortcut in _shortcuts(hosts):
+    for each in hosts:
+        each.set_inheritable(False)
+    for shortcut in _shortcuts(*hosts):
         setattr(*shortcut)
     _serve(requests)
     try:
@@ -246,5 +323,5 @@ def _serve_commands(requests, hosts):
 
 
 if __name__ == "__main__":
-    sockets = [socket.socket(fileno=int(fd)) for fd in sys.argv[1:]]
-    (_serve_commands if sockets[1:] else _serve_hosts)(*sockets)
+    serve = {"hosts": _serve_hosts, "python": _serve_python, "commands": _serve_commands}
+    serve[sys.argv[1]](*(socket.socket(fileno=int(fd)) for fd in sys.argv[2:]))
