@@ -130,9 +130,8 @@ class Comparer:
             if use is None:
                 continue
             seen = _exists if use == "listed" else _itself
-            steps = _steps_to_restore(
-                disk, call, path, end, seen, frozenset() if is_own else own_reverts
-            )
+            reverts = _sparing(call, history.steps[path], own_reverts) if is_own else own_reverts
+            steps = _steps_to_restore(disk, call, path, end, seen, reverts)
             if steps is None or (steps and path == ev.GIT):
                 found.add_changed(path, use)
             elif steps:
@@ -148,6 +147,19 @@ class Comparer:
             if is_instructions(path):
                 self._instructions.add(path)
         self._steps_indexed = len(self._history.order)
+
+
+def _sparing(call: Call, steps: list[Step], reverts: frozenset[int]) -> frozenset[int]:
+    """Return the reverts that left a call's own edits in a file, and took out only later ones."""
+    refs, holding, sparing = set(call.refs), set[Version](), set()
+    for step in steps if reverts else ():
+        if not refs.isdisjoint(step.authors):
+            holding = {step.new}
+        elif step.cause == "agent" and step.old in holding:
+            holding.add(step.new)
+        elif step.index in reverts and step.new in holding:
+            sparing.add(step.index)
+    return frozenset(sparing)
 
 
 def _steps_to_restore(

@@ -268,8 +268,12 @@ def leaves(value):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_result_is_stale_or_paid_for_again_and_no_edit_is_lost_or_doubled(cli, seed):
-    world = World(cli, seed)
+def test_no_result_is_stale_or_paid_for_again_and_no_edit_is_lost_or_doubled(
+    cli, seed, monkeypatch
+):
+    world, write_all = World(cli, seed), edits.write_all
+    # A process that has been killed does not go on to apply a cached result's edits.
+    monkeypatch.setattr(edits, "write_all", lambda *all: world._journal or write_all(*all))
     try:
         for round in range(ROUNDS):
             if not round:
@@ -381,6 +385,20 @@ class TestWhatRandomProgramsFound:
         project.resume()
         project.resume(rerun=["1"], changed="redo")
         assert sorted(project.lines("a")) == ["a", first, second]
+
+    def test_a_result_outlasts_the_taking_out_of_a_neighbours_edit_to_its_file(self, project):
+        async def in_turn(verb, name, *rest):
+            while verb == "after" and not is_recorded(int(name)):
+                await asyncio.sleep(0.002)
+            return await step(verb, name, *rest)
+
+        def is_recorded(edits):
+            return (project.path / "journal.jsonl").read_text().count('"proven":true') >= edits
+
+        step, project._step = project._step, in_turn
+        project.run(parallel(first := "edit a; after 2", "after 1; edit a"))
+        assert project.resume(parallel(first, second := "wait; edit a")) == [second]
+        assert project.lines("a") == ["a", first, second] and project.resume() == []
 
     def test_a_killed_shell_writer_goes_on_if_nothing_was_touched(self, project):
         project.ending, project.keeps_sessions = "kill", True
