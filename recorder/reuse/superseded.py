@@ -114,9 +114,10 @@ class Superseded:
             return "you have changed some of those files since"
         if not all(calls.issuperset(step.authors) for step in steps):
             return "they are mixed with other calls' edits"
-        if not all(step.by_edit_tool for step in steps):
+        unproven = [s for path in edits for s in edits[path] if not is_proven(run, path, s)]
+        if not all(step.by_edit_tool for step in unproven):
             return "a command made them, so they may include changes of yours"
-        if not all(is_proven(run, path, step) for path in edits for step in edits[path]):
+        if unproven:
             return "they may include changes that you made while the agent worked"
         for head in {history.git_at(step.index).head for step in steps} - {history.git_at().head}:
             paths = self._committed(head) if head else None

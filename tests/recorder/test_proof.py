@@ -59,6 +59,13 @@ def test_an_earlier_releases_edits_are_not_proven_and_can_still_be_undone(projec
     assert project.lines("a") == ["a"]
 
 
+def test_an_edit_is_proven_although_the_agent_also_ran_a_command(project):
+    project.write(".gitignore", "build")
+    project.run(sequence(prompt := "shell build; edit a"))
+    project.resume(rerun=["1"])
+    assert project.lines("a") == ["a", prompt]
+
+
 def test_a_snapshot_of_a_half_written_file_costs_no_proof(project):
     async def in_two_parts(verb, name, task, reporter):
         def record(tool):

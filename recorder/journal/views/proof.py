@@ -2,7 +2,8 @@
 
 That an edit tool named the file is not enough: the user may have changed it too, between the same
 two snapshots. The tools' `rewrites` must lead from the old version to the new one. Earlier releases
-recorded none, so nothing is proven of their edits.
+recorded none, so nothing is proven of their edits. Where they do, it does not matter that a command
+was running too.
 """
 
 from bisect import bisect_left
@@ -16,12 +17,12 @@ from flowtape._recorder.journal.model import Run
 
 
 def is_proven(run: Run, path: str, step: Step) -> bool:
-    if not step.by_edit_tool:
+    if step.cause != "agent":
         return False
     calls = map(run.call, step.authors)
     # flowtape itself writes the edits of a result from the cache, before the call's try.
     if all(not call.tries or step.index < call.tries[0].start_index for call in calls):
-        return True
+        return step.by_edit_tool
     # A snapshot can find a file half written. Then only several steps together make a rewrite.
     steps = run.files.steps[path]
     at = bisect_left(steps, step.index, key=attrgetter("index"))
@@ -46,7 +47,7 @@ def editors(run: Run, path: str, step: Step) -> Iterator[ev.ToolUsed]:
 
 
 def _are_rewrites(run: Run, path: str, steps: list[Step]) -> bool:
-    if not (steps and all(step.by_edit_tool for step in steps)):
+    if not (steps and all(step.cause == "agent" for step in steps)):
         return False
     leads_to: defaultdict[Version, set[Version]] = defaultdict(set)
     for tool in (tool for step in steps for tool in editors(run, path, step)):
