@@ -3,6 +3,8 @@
 A client starts the server for every session and waits for its list of tools, and most sessions
 never call one. The SDK takes a second to load, so that is put off until a request comes whose
 answer is not kept. The SDK is then given the whole session, and does all the rest.
+
+The plugin's serve.sh gives the same answers before Python has started, from a copy made here.
 """
 
 import json
@@ -27,6 +29,9 @@ _PROTOCOL = "io.modelcontextprotocol/protocolVersion"
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 # What both clients ask for. One that asks for another has a slow first session, and no more.
 _CLIENTS_PROTOCOL = "2026-07-28"
+_CLIENTS_OPENING = [each for each in KEPT if each != "initialize"]
+# Set by serve.sh: where it looks for its copy.
+COPY_VARIABLE = "FLOWTAPE_MCP_OPENING"
 # The SDK never closes its end of the pipe, and never writes an empty line.
 _END = b"\n"
 
@@ -37,7 +42,8 @@ def serve(context: Context) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Now, since it notes the project's limits before a model can have changed them.
     policy = Policy(context)
-    session = _Session(context.store.home / "mcp/opening.json")
+    copy = context.environment.get(COPY_VARIABLE)
+    session = _Session(context.store.home / "mcp/opening.json", Path(copy) if copy else None)
     if not session.open():
         return
     from flowtape.mcp.server import Server
@@ -55,18 +61,19 @@ def serve(context: Context) -> None:
     passing.join()
 
 
-def prepare(context: Context) -> None:
+def prepare(context: Context, copy: Path | None = None) -> None:
     """Open a session as Claude Code and Codex do, so that their first one starts quickly too."""
+    environment = {**context.environment, COPY_VARIABLE: str(copy or "")}
     meta = {_PROTOCOL: _CLIENTS_PROTOCOL, _CAPABILITIES: {}}
     command, pipe = [sys.executable, "-P", "-m", "flowtape", "mcp"], subprocess.PIPE
     with (
         suppress(OSError),
         subprocess.Popen(
-            command, env=context.environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
         ) as server,
     ):
         assert server.stdin and server.stdout
-        for number, method in enumerate(each for each in KEPT if each != "initialize"):
+        for number, method in enumerate(_CLIENTS_OPENING):
             request = {"jsonrpc": "2.0", "id": number, "method": method, "params": {"_meta": meta}}
             server.stdin.write(json.dumps(request).encode() + b"\n")
             server.stdin.flush()
@@ -74,7 +81,7 @@ def prepare(context: Context) -> None:
 
 
 class _Session:
-    def __init__(self, kept_in: Path) -> None:
+    def __init__(self, kept_in: Path, copy: Path | None) -> None:
         self._in: BinaryIO = os.fdopen(os.dup(0), "rb")
         self._out: BinaryIO = os.fdopen(os.dup(1), "wb")
         self._kept_in, self._code = kept_in, _installed_code()
@@ -82,6 +89,8 @@ class _Session:
         with suppress(OSError):
             if (kept := _parsed(kept_in.read_bytes())).get("code") == self._code:
                 self._results = _object(kept.get("results"))
+        self._copy = copy
+        self._write_copy()
         self._protocol: tuple[str, Any] | None = None
         # What came before the SDK, each with its key and whether it was answered.
         self._heard: list[tuple[bytes, str | None, bool]] = []
@@ -154,6 +163,21 @@ class _Session:
             with suppress(OSError):
                 files.make_folder(self._kept_in.parent)
                 files.replace(self._kept_in, json.dumps(kept).encode())
+            self._write_copy()
+
+    def _write_copy(self) -> None:
+        """Write all of the clients' opening or nothing. No other code's answers may stay."""
+        if not self._copy:
+            return
+        version, header = _CLIENTS_PROTOCOL, self._code.replace(" ", "") + "\n"
+        keys = {each: f"server/discover {version}, {each} {version}" for each in _CLIENTS_OPENING}
+        with suppress(OSError):
+            if all(key in self._results for key in keys.values()):
+                lines = (f"{version} {m} {json.dumps(self._results[k])}\n" for m, k in keys.items())
+                files.make_folder(self._copy.parent)
+                files.replace(self._copy, "".join([header, *lines]).encode())
+            elif not self._copy.read_bytes().startswith(header.encode()):
+                self._copy.unlink()
 
     def _send(self, line: bytes) -> None:
         self._out.write(line)

@@ -1,10 +1,14 @@
 """A session's first answers come from a file, and the SDK takes over without a seam."""
 
 import json
+import os
 import subprocess
 
+import msgspec
+
 from flowtape._recorder.context import Context
-from flowtape.mcp.opening import prepare
+from flowtape.mcp.opening import COPY_VARIABLE, prepare
+from flowtape.operations.setup.common import PLUGIN
 from tests.support.cli import PROGRAM
 
 PREFIX = "io.modelcontextprotocol/"
@@ -55,3 +59,40 @@ def test_a_session_keeps_the_protocol_that_it_began_with(cli):
     # Claude Code does this when the first answer is late.
     replies, _ = talk(cli, [opening[0], OPENING[0], opening[1]])
     assert ["error" in each for each in replies] == [False, True, False]
+
+
+def test_the_plugin_opens_a_session_before_it_starts_flowtape(cli):
+    program = cli.write("program", "#!/bin/sh\necho '\"started\"'; exec cat")
+    program.chmod(0o755)
+    os.utime(program, (1, 1))
+    prepare(Context.current(), copy := cli.home / f"opening{program}")
+    meta = {f"{PREFIX}protocolVersion": "2026-07-28", f"{PREFIX}clientCapabilities": {}}
+    methods = ("server/discover", "prompts/list", "resources/list", "tools/list")
+    opening = [(method, {"_meta": meta}) for method in methods]
+    call = ("tools/call", {"name": "list", "arguments": {}, "_meta": meta})
+
+    def through_plugin(messages):
+        requests = [{"method": m, "id": n, "params": p} for n, (m, p) in enumerate(messages)]
+        output = subprocess.check_output(
+            ["sh", PLUGIN / "hooks/serve.sh", program],
+            env=cli.env | {"CLAUDE_PLUGIN_DATA": str(cli.home)},
+            input=b"".join(msgspec.json.encode(each) + b"\n" for each in requests),
+        )
+        return [json.loads(line) for line in output.splitlines()], requests
+
+    replies = talk(cli, opening)[0]
+    heard, requests = through_plugin([*opening, call])
+    assert heard == [*replies, "started", requests[4]]
+    heard, requests = through_plugin([opening[0], OPENING[0], call])
+    assert heard == [replies[0], "started", *requests[1:]]
+    # As after an upgrade.
+    os.utime(copy, (0, 0))
+    assert through_plugin(opening)[0][0] == "started"
+
+    # A store that keeps nothing does not cost the copy. Other code does.
+    (cli.store / "mcp/opening.json").unlink()
+    cli.env[COPY_VARIABLE] = str(copy)
+    talk(cli, [])
+    copy.write_text(f"older{copy.read_text()}")
+    talk(cli, [])
+    assert not copy.exists()

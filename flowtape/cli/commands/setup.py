@@ -4,6 +4,7 @@ from flowtape._recorder.context import Context
 from flowtape.cli.options import json_option
 from flowtape.cli.text.terminal import inline, show, show_json
 from flowtape.mcp import opening
+from flowtape.operations.native import state
 from flowtape.operations.setup import Setup, set_up
 
 
@@ -24,7 +25,8 @@ def command(context: Context, client: str, remove: bool, as_json: bool) -> None:
     """
     setup = set_up(context, client, remove=remove)
     if setup.installed:
-        opening.prepare(context)
+        copy = state.usual_folder(context) / f"opening{setup.program}"
+        opening.prepare(context, copy if client == "claude" else None)
     if as_json:
         show_json(setup)
         return

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Starts `flowtape mcp`. `claude -p` makes no request until a server has listed what it has, so those
+# answers are first repeated from a file that flowtape wrote, and Python starts when nothing waits.
+program=$(command -v "$1")
+kept=${CLAUDE_PLUGIN_DATA:-/nonexistent}/opening$program
+export FLOWTAPE_MCP_OPENING="$kept"
+# An upgrade writes the program anew.
+[ -x "$program" ] && [ -f "$kept" ] && [ "$kept" -nt "$program" ] || exec "$1" mcp
+
+# After a header, each line has a protocol's version, a method and its result. Each is asked once.
+for _ in $(cut -s -d ' ' -f 2 "$kept"); do
+    IFS= read -r request || exit 0
+    method=${request#*\"method\":\"} protocol=${request#*/protocolVersion\":\"} id=${request#*\"id\":}
+    asked="${protocol%%\"*} ${method%%\"*} "
+    answer=$(grep -F -e "$asked" "$kept")
+    case $answer in
+    "$asked{"*) printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "${id%%[,\}]*}" "${answer#"$asked"}" ;;
+    *)
+        { printf '%s\n' "$request" && exec cat; } | "$program" mcp
+        exit
+        ;;
+    esac
+done
+exec "$program" mcp
