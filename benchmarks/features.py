@@ -76,7 +76,7 @@ def cases(home: Path, run: str, client_run: str, agents: int) -> Iterator[Case]:
 def hooks(home: Path, agents: int) -> Iterator[Case]:
     request = {"model": "claude-haiku-4-5", "usage": {"input_tokens": 100, "output_tokens": 20}}
     given = {"session": SESSION, "run": claude_reader.RUN_ID, "requests": [request] * agents}
-    (file := home / "hook.json").write_text(json.dumps(given))
+    (file := home / "hook.json").write_text(json.dumps(given | {"models": []}))
     for name in ("caps", "price", "resume", "catch-up"):
         line = 'FLOWTAPE_MAX_COST=100 exec "$0" hook "$1" <"$2"'
         yield Case(f"hook {name}", ["sh", "-c", line, FLOWTAPE, name, file])

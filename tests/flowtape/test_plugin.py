@@ -1,19 +1,21 @@
 """What the plugin asks of flowtape, on Claude Code's recorded runs. tests/real has the client."""
 
+import fcntl
 import json
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 import flowtape
 from flowtape._exporters.otel import config
 from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
+from flowtape._recorder.journal.storage.temporary_store import TemporaryStore
 from flowtape.operations.native import hooks, record, state
 from flowtape.operations.setup import claude, common
 from flowtape.operations.store import export
@@ -49,7 +51,7 @@ def follow(run, pid, at=1e12, task=None):
 def ask(name, of=None, **question):
     if of:
         question = {"session": of.session.stem, "run": of.id, **question}
-    question = {"session": "new", "run": "wf_new", **question}
+    question = {"session": "new", "run": "wf_new", "models": [], **question}
     return msgspec.to_builtins(hooks.answer(Context.current(), name, json.dumps(question).encode()))
 
 
@@ -135,6 +137,8 @@ def test_no_request_costs_more_than_its_ceiling(tokens):
     assert priced["cost"] <= most < 3 * priced["cost"]
     unknown = ask("price", requests=[{"model": "mine", "usage": counts}])
     assert unknown["modelWithoutPrice"] == "mine"
+    ahead = ask("price", requests=[], models=["mine", usage["model"]])
+    assert (ahead["ceilings"], ahead["modelWithoutPrice"]) == (priced["ceilings"], None)
 
 
 @pytest.mark.parametrize(
@@ -157,15 +161,41 @@ def test_there_is_no_notice_for_a_launch_that_the_client_will_refuse(cli):
     assert ask("resume", run, run="*", script=META)["notice"] is None
 
 
+def script(cli, name, *arguments, given=b"{}", **variables):
+    """Run one of the plugin's scripts, wait for all that it started, and return its output."""
+    command = ["sh", common.PLUGIN / "hooks" / name, *arguments]
+    ended, held = os.pipe()
+    # Out of the way of the descriptors that the scripts use.
+    kept = fcntl.fcntl(held, fcntl.F_DUPFD, 10)
+    done = subprocess.run(
+        command, env=cli.env | variables, input=given, capture_output=True, pass_fds=[kept]
+    )
+    os.close(held)
+    os.close(kept)
+    with open(ended) as pipe:
+        pipe.read()
+    assert done.returncode == 0
+    return done.stdout
+
+
+def noting_program(cli):
+    """Return a program that only notes its arguments, and a function that takes those notes."""
+    notes = cli.write("notes", "")
+    program = cli.write("program", f'#!/bin/sh\necho "$@" >>"{notes}"')
+    program.chmod(0o755)
+
+    def taken():
+        lines = notes.read_text().splitlines()
+        notes.write_text("")
+        return lines
+
+    return str(program), taken
+
+
 def test_a_hook_says_if_flowtape_is_missing_or_had_a_problem(cli):
     def hook(program):
-        env = {
-            **cli.env,
-            "CLAUDE_PLUGIN_OPTION_PROGRAM": program,
-            "CLAUDE_PLUGIN_DATA": str(cli.home),
-        }
-        command = ["sh", common.PLUGIN / "hooks/detach.sh", "follow"]
-        return subprocess.run(command, env=env, input=b"{}", capture_output=True, check=True).stdout
+        env = {"CLAUDE_PLUGIN_OPTION_PROGRAM": program, "CLAUDE_PLUGIN_DATA": str(cli.home)}
+        return script(cli, "hook.sh", "follow", **env)
 
     assert "was not found" in json.loads(hook("/gone/flowtape"))["systemMessage"]
     state.report(cli.home, ['It "broke".', "So did this."])
@@ -173,21 +203,87 @@ def test_a_hook_says_if_flowtape_is_missing_or_had_a_problem(cli):
     assert hook("/bin/echo") == b""
 
 
-def test_a_launch_that_the_mod_did_not_see_is_told_that_its_cap_is_off(cli):
-    program = cli.write(
-        "program", f'#!/bin/sh\n[ "$2" = follow ] || exec "{sys.executable}" -m flowtape "$@"'
-    )
-    program.chmod(0o755)
+def test_a_launch_that_the_mod_did_not_see_is_recorded_and_told_that_its_cap_is_off(cli):
+    cli.env["CLAUDE_PLUGIN_OPTION_PROGRAM"], calls = noting_program(cli)
 
-    def hook(**variables):
-        env = {**cli.env, "CLAUDE_PLUGIN_OPTION_PROGRAM": str(program), **variables}
-        command = ["sh", common.PLUGIN / "hooks/detach.sh", "follow"]
-        given = b'{"session_id":"this"}'
-        return subprocess.run(command, env=env, input=given, capture_output=True, check=True).stdout
+    def hook(saw, **variables):
+        given = b'{"session_id":"s","tool_use_id":"this"}'
+        return script(cli, "hook.sh", "follow", given=given, FLOWTAPE_MOD_SAW=saw, **variables)
 
-    assert hook() == hook(FLOWTAPE_MAX_COST="5", FLOWTAPE_MOD_SESSION="this") == b""
-    told = json.loads(hook(FLOWTAPE_MAX_COST="5", FLOWTAPE_MOD_SESSION="outer"))
-    assert "cannot keep your max_cost on" in told["systemMessage"]
+    assert (hook(""), calls()) == (b"", ["hook follow"])
+    assert (hook("follow:this follow:next", FLOWTAPE_MAX_COST="5"), calls()) == (b"", [])
+    told = json.loads(hook("catch-up:s follow:other", FLOWTAPE_MAX_COST="5"))
+    assert "cannot keep your max_cost on" in told["systemMessage"] and calls() == ["hook follow"]
+
+
+def test_a_session_starts_no_python_unless_a_run_is_owed(cli, monkeypatch):
+    cli.env["CLAUDE_PLUGIN_OPTION_PROGRAM"], calls = noting_program(cli)
+    monkeypatch.setattr(state, "COARSEST_FILE_TIME", -60)
+
+    def starts():
+        script(cli, "detach.sh", "catch-up")
+        return calls() == ["hook catch-up"]
+
+    run = recorded(cli, "sequential")
+    for path in (*run.files, cli.write(run.data / "since", "")):
+        os.utime(path, (1, 1))
+    assert starts()
+    record.catch_up(Context.current())
+    assert not starts()
+    os.utime(run.data / "caught-up", (2, 2))
+    os.utime(run.journal, (3, 3))
+    assert starts()
+    with Receiver() as receiver:
+        cli.write(cli.home / CONFIG, f'[telemetry]\nendpoint = "{receiver.url}"')
+        receiver.answer = lambda *_: (503, {}, b"")
+        record.catch_up(Context.current())
+        assert starts()
+        receiver.answer = lambda *_: None
+        record.catch_up(Context.current())
+        assert not starts()
+
+
+def test_a_store_that_cannot_be_written_is_told_of_and_gets_the_run_later(cli, monkeypatch):
+    run, context = recorded(cli, "sequential"), Context.current()
+    os.utime(cli.write(run.data / "since", ""), (1, 1))
+    in_the_way = cli.write(context.store.runs, "")
+    temporary = TemporaryStore(cli.home / "temporary", context.store)
+    monkeypatch.setattr(os, "setsid", lambda: None)
+    hooks.in_background(replace(context, store=temporary), "catch-up", b"", 0)
+    assert f"{run.id} could not be imported" in (run.data / "problem.json").read_text()
+    in_the_way.unlink()
+    record.catch_up(context)
+    assert stored() == ["completed"]
+
+
+@pytest.mark.parametrize(
+    ("text", "variables"),
+    [
+        ("", {"FLOWTAPE_MAX_AGENTS": "0"}),
+        ('\ufeff"max-cost"=1\r\n\tmax_agents = "2" # none\r\n', {}),
+        ("# max_cost = 1\nmax_agents = 'None'\nmax_tokens = 5\n[ mcp ]\nmax_cost = 1", {}),
+        ("mcp = {max_cost = 1}", {}),
+        ('allow_exec = [\n  "mcp x",\n]\nmax_agents = 1 # cost', {}),
+        ("max_cost = 1\nmax_agents = 1", {"FLOWTAPE_MAX_COST": "none"}),
+        ("max_cost = 1", {"XDG_CONFIG_HOME": "/nonexistent"}),
+    ],
+)
+def test_the_shell_sees_the_caps_that_flowtape_does(cli, monkeypatch, text, variables):
+    cli.write(cli.home / CONFIG, text)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    caps = ask("caps")
+    names = {"max_cost": caps["maxCost"], "max_agents": caps["maxAgents"]}
+    seen = script(cli, "caps.sh", **variables).decode().partition("\n")[0]
+    assert seen == " and ".join(name for name, cap in names.items() if cap is not None)
+
+
+def test_the_stamp_of_the_settings_changes_with_the_file_and_the_variables(cli):
+    stamps = [script(cli, "caps.sh"), script(cli, "caps.sh", FLOWTAPE_MAX_COST="1")]
+    for cap in "12":
+        cli.write(cli.home / CONFIG, f"max_cost = {cap}")
+        stamps += [script(cli, "caps.sh"), script(cli, "caps.sh", FLOWTAPE_MAX_COST="2")]
+    assert len(set(stamps)) == 6
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,9 @@ import tomllib
 import pytest
 
 from benchmarks.reference.main_session import LAST_RUN
+from flowtape._recorder.context import Context
+from flowtape.mcp.opening import prepare
+from flowtape.operations.native import state
 from tests.support import otlp
 from tests.support.agents import eventually
 from tests.support.cli import PROGRAM
@@ -165,12 +168,51 @@ def test_a_broken_flowtape_breaks_no_session_and_the_run_is_caught_up(cli, clien
         cli.write(cli.home / CONFIG, "max_agents = 1")
         (warning,) = shown(session(cli, api))
         assert "No cap is kept" in warning and "it broke" in warning
-        assert '["R:a","R:b"]' in api.told and "nonsense" not in api.told
+        assert '["R:a","R:b"]' in api.told and "nonsense" not in api.told and warning in api.told
         assert not cli("ls", "--json").json
 
         cli("setup", "claude")
         session(cli, api, "--continue", OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url)
         assert_exported_once(receiver, stored(cli), launches=1)
+
+
+@claude
+@loopback_only
+def test_nothing_waits_for_a_hung_flowtape_but_a_cap_and_that_only_once(cli, client):
+    # Once `hung` exists, it answers nothing. A session that waited would say so, or never end.
+    hang = 'echo "$*" >>hung; [ "$1" = mcp ] || [ "$2" = caps ] || [ "$2" = price ] || exit'
+    hang += "; exec sleep 300"
+    program = cli.write("program", f'#!/bin/sh\n[ -e hung ] || exec {PROGRAM} "$@"\n{hang}')
+    program.chmod(0o755)
+    install = ("plugin", "install", "flowtape", "--marketplace", ROOT)
+    client_command(cli, *install, "--config", f"program={program}")
+    prepare(Context.current(), state.usual_folder(Context.current()) / f"opening{program}")
+    config = cli.write(cli.home / CONFIG, "max_agents = 2")
+    script = launch("for (const p of 'abc') await agent(p).catch(() => null)")
+    with SessionApi([script]) as api:
+        session(cli, api)
+        eventually(lambda: is_idle(cli))
+        hung = cli.write("hung", "")
+
+        api.launches.append(script)
+        events = session(cli, api, "--continue")
+        assert api.prompts(0) == api.prompts(1) == ["a", "b"] and "caps" not in hung.read_text()
+        opened = next(event for event in events if event.get("subtype") == "init")
+        assert "mcp__plugin_flowtape_flowtape__run" in opened["tools"]
+
+        config.write_text("[mcp]\nmax_agents = 2")
+        api.launches.append(script)
+        assert not shown(session(cli, api, "--continue")) and len(api.prompts(2)) == 3
+
+        # The first launch waits in vain. A second wait would give flowtape the time to answer.
+        first = '[ "$2" = caps ] || exit; [ -e asked ] || { : >asked; exec sleep 300; }'
+        program.write_text(f'#!/bin/sh\n{first}\nsleep 5; exec {PROGRAM} "$@"')
+        config.write_text("max_agents = 0")
+        api.launches += [script, script]
+        lines = shown(session(cli, api, "--continue"))
+        assert len(api.prompts(3)) == 3 and api.prompts(4)[:1] == ["a"]
+        assert "did not answer in time" in lines[0] and lines[0] in api.told
+    eventually(lambda: is_idle(cli))
 
 
 @claude

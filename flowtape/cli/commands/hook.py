@@ -17,6 +17,8 @@ def command(context: Context, name: str) -> None:
     """Answer Claude Code's plugin."""
     given = sys.stdin.buffer.read()
     if name in hooks.QUESTIONS:
+        # By this the mod tells a busy flowtape from a hung one.
+        os.write(sys.stdout.fileno(), b"\n")
         sys.stdout.buffer.write(msgspec.json.encode(hooks.answer(context, name, given)))
     else:
         hooks.in_background(context, name, given, os.fstat(sys.stdin.fileno()).st_mtime)

@@ -61,20 +61,6 @@ def _own_caps(context: Context) -> Caps:
     return Caps(max_agents=None if most == NO_CAP else most, max_cost=own.get("max_cost"))
 
 
-def warning_without_mod(context: Context) -> dict[str, Any]:
-    """Return the command hook's answer to a launch that the mod did not see."""
-    caps = _own_caps(context)
-    if not (names := [n for n in ("max_cost", "max_agents") if getattr(caps, n) is not None]):
-        return {}
-    warning = (
-        f"flowtape cannot keep your {' and '.join(names)} on this workflow: Claude Code did not run"
-        " its mod. Mods may be forbidden here, or Claude Code may be too old. Stop the run if it"
-        " needs a cap, and use `flowtape run` or flowtape's MCP tools, which keep their own."
-    )
-    told = {"hookEventName": "PostToolUse", "additionalContext": f"Tell the user this. {warning}"}
-    return {"systemMessage": warning, "hookSpecificOutput": told}
-
-
 def caps_of(context: Context, session: str, run_id: str) -> Caps:
     caps, variables = _own_caps(context), config_files.from_variables(context.environment)
     if caps.max_agents is None and caps.max_cost is None:
@@ -91,11 +77,17 @@ def caps_of(context: Context, session: str, run_id: str) -> Caps:
     return caps
 
 
-def price(context: Context, session: str, run_id: str, requests: Sequence[Request]) -> Priced:
+def price(
+    context: Context, session: str, run_id: str, requests: Sequence[Request], models: Sequence[str]
+) -> Priced:
+    """`models` get a ceiling even if none of their requests has ended yet."""
     own = own_prices(context)
     cost, unpriced = _total([billed for each in requests for billed in _billed(each)], own)
     recorded = _total(_recorded(context, session, run_id)[1], own)[0]
-    by_model = {each.usage.get("model") or each.model: each for each in requests}
+    ahead = (Request(each, {"model": each}) for each in models)
+    # Without a ceiling, an agent waits to hear that its model has no price.
+    by_model = {each.model: each for each in ahead if _total(_billed(each), own)[1] is None}
+    by_model |= {each.usage.get("model") or each.model: each for each in requests}
     ceilings = {model: _ceilings(each, own) for model, each in by_model.items()}
     return Priced(cost=cost, recorded=recorded, model_without_price=unpriced, ceilings=ceilings)
 

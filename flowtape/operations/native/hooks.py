@@ -5,16 +5,18 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
+from flowtape._recorder.journal.storage.temporary_store import TemporaryStore
 from flowtape._recorder.values import well_formed_json
 
 T = TypeVar("T")
 
 # From hooks/detach.sh, and from the mod.
 IN_BACKGROUND = ("follow", "catch-up")
-QUESTIONS = ("caps", "price", "resume", "uncapped")
+QUESTIONS = ("caps", "price", "resume")
 
 
 def in_background(context: Context, name: str, given: bytes, at: float) -> None:
@@ -24,6 +26,9 @@ def in_background(context: Context, name: str, given: bytes, at: float) -> None:
         os.setsid()
     from flowtape.operations.native import record
 
+    if isinstance(context.store, TemporaryStore):
+        # A run would count as recorded there, and never reach the user's store once that is mended.
+        context = replace(context, store=context.store.usual)
     if name == "catch-up":
         record.catch_up(context)
     elif (pid := context.environment.get("CLAUDE_PID", "")).isdecimal():
@@ -38,13 +43,12 @@ def answer(context: Context, name: str, given: bytes) -> Any:
         return {"notice": notice_for(context, _read(given, Resume))}
     from flowtape.operations.native import caps
 
-    if name == "uncapped":
-        return caps.warning_without_mod(context)
     session, run_id = _read(given, str, "session"), _read(given, str, "run")
     if name == "price":
         requests = _read(given, list[caps.Request], "requests")
+        models = _read(given, list[str], "models")
         try:
-            return caps.price(context, session, run_id, requests)
+            return caps.price(context, session, run_id, requests, models)
         except (AttributeError, TypeError, ValueError, ArithmeticError) as error:
             # A `usage` is the API's own object, in whatever shape a gateway gave it.
             raise _unreadable(error) from None

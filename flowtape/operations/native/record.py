@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError
+from flowtape._recorder.journal.storage.store import Store
 from flowtape._recorder.platform import system
 from flowtape._recorder.reading import object_in
 from flowtape.operations.native import client_files, state
@@ -50,27 +51,31 @@ def catch_up(context: Context) -> None:
     since = state.since(data)
     with state.lock(data, "catch-up", wait=False) as is_alone:
         if is_alone:
+            began = time.time()
+            state.mark_caught_up(data, None)
             state.report(data, list(_record(context, data, dict(_missed(context, data, since)))))
+            runs = client_files.run_folders(context)
+            if not any(_is_due(each, Note.load(data, each.name), since) for each in runs):
+                state.mark_caught_up(data, began)
 
 
 def _missed(context: Context, data: Path, since: float) -> Iterator[tuple[Path, Note]]:
     for run in client_files.run_folders(context):
-        if _is_due(context, run, note := Note.load(data, run.name), since):
+        note = Note.load(data, run.name)
+        if (note is None or note.store == str(context.store.home)) and _is_due(run, note, since):
             with state.lock(data, run.name, wait=False) as has_no_follower:
                 pass
             if has_no_follower:
                 yield run, note or Note(store=str(context.store.home))
 
 
-def _is_due(context: Context, run: Path, note: Note | None, since: float) -> bool:
+def _is_due(run: Path, note: Note | None, since: float) -> bool:
     if note is None:
         return max(_written(run)) > since * 1e9
-    if note.store != str(context.store.home):
-        return False
     if note.imported != _written(run):
         return True
     # One that was imported and is not in the store has been removed on purpose.
-    return (note.owes_export or not note.has_ended) and (context.store.runs / run.name).exists()
+    return (note.owes_export or not note.has_ended) and (Store(note.store).runs / run.name).exists()
 
 
 def _run_file(run: Path) -> Path:

@@ -1,6 +1,7 @@
 """What the plugin remembers between sessions. It lies in the folder that the client gives it."""
 
 import fcntl
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,9 @@ from flowtape._recorder.plugins import OWN_ID
 from flowtape._recorder.project import claude_home
 from flowtape._recorder.values import well_formed
 
+# Seconds. Some file systems and shells compare no finer.
+COARSEST_FILE_TIME = 2
+
 
 def usual_folder(context: Context) -> Path:
     home = context.path(claude_home(context.environment))
@@ -26,7 +30,18 @@ def since(folder: Path) -> float:
     if not (stamp := folder / "since").exists():
         files.make_folder(folder)
         stamp.touch(0o600)
+        mark_caught_up(folder, stamp.stat().st_mtime)
     return stamp.stat().st_mtime
+
+
+def mark_caught_up(folder: Path, at: float | None) -> None:
+    """Tell detach.sh that nothing written before this time is owed. None takes that back."""
+    stamp = folder / "caught-up"
+    if at is None:
+        stamp.unlink(missing_ok=True)
+    else:
+        stamp.touch(0o600)
+        os.utime(stamp, (at - COARSEST_FILE_TIME,) * 2)
 
 
 def folder_of(context: Context) -> Path:

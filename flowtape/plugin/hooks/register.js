@@ -1,51 +1,76 @@
 // Keeps the user's caps on Claude Code's own workflow runs, tells what a resume will cost, and
 // gives the recording the user's OTEL_* variables.
 //
-// This file only counts. Settings, prices and the rules of reuse are asked of `flowtape hook`.
-// If that fails, the user is told and the run goes on: flowtape never breaks a session.
+// This file only counts. Settings, prices and the rules of reuse are asked of `flowtape hook`, ahead
+// of need. An agent waits for an answer only if it could otherwise pass a cap. If none comes, the
+// user is told and the run goes on: flowtape never breaks a session.
 
-// The client skips a hook that waits 10 s for another hook's question.
+// From the question. Older clients skip a hook that waits 10 s for another hook's question.
 const ANSWER_MS = 8000
+// flowtape prints a blank line as it starts. Without that by now, it is hung and not just busy.
+const START_MS = 3000
+// A late answer still counts, so the process gets longer than anything waits for it.
+const PROCESS_MS = 60_000
+const MOST_OUTPUT = 1_000_000
 // A request's tokens leave out searches, fast mode and the like, which can multiply its cost.
 const MARGIN = 10
+const NO_CAPS = { maxAgents: null, maxCost: null }
+
+const isCap = value => value === null || typeof value === 'number'
+const IS_ANSWER = {
+  caps: it => isCap(it.maxAgents) && isCap(it.maxCost) && it.agents + it.cost >= 0 && it.remedies,
+  price: it => it.cost + it.recorded >= 0 && it.ceilings,
+  resume: it => it.notice === null || typeof it.notice === 'string',
+}
 
 let program
 // By the id of the Workflow tool's call, and by the ids of the agents that it started.
 const launches = new Map()
 const launchOfAgent = new Map()
+// The latest events whose recording was started from here.
+let seen = []
+// Whether a 'cap' question, or a 'notice', last went unanswered. Nothing then waits for the next.
+const late = new Set()
 
 export function register(on, options) {
   program = options.program || 'flowtape'
 
   on('classic.SessionStart', async ($, e, next) => {
-    const variables = ['startup', 'resume'].includes(e.source) && (await takeOver($, 'catch-up', e.session_id))
-    if (variables) await detach($, 'catch-up', {}, variables)
+    if (['startup', 'resume'].includes(e.source)) {
+      await takeOver($, 'catch-up', e.session_id)
+      detach($, 'catch-up', {})
+    }
     return next(e)
   })
 
   on('tool.call', { tool: 'Workflow' }, async ($, e, next) => {
-    // Without this, detach.sh warns that the user's caps are off.
-    await $.env.set('FLOWTAPE_MOD_SESSION', await $.session.id())
+    const launch = newLaunch(e.tool_use_id, e.resumeFromRunId ?? '')
+    launch.lookedUp = lookUpCaps($, launch)
+    // The launch changes the files that the notice is worked out from, so it has to wait.
     const notice = e.resumeFromRunId && (await noticeOf($, e))
     if (notice) $.ui.log(notice)
-    const variables = await takeOver($, 'follow', e.tool_use_id)
+    await takeOver($, 'follow', e.tool_use_id)
     const launched = await next(e)
-    if (!launched.result?.runId) return launched
-    if (variables) await detach($, 'follow', { tool_response: launched.result }, variables)
+    if (!launched.result?.runId) {
+      launches.delete(e.tool_use_id)
+      return launched
+    }
+    detach($, 'follow', { tool_response: launched.result })
     return notice ? withContext(launched, `Tell the user this. ${notice}`) : launched
   })
 
   on('agent.spawn', async ($, e, next) => {
     if (!e.workflow) return next(e)
-    const launch = launchOf($, e)
-    const caps = await launch.caps
-    if (!caps || (caps.maxAgents === null && caps.maxCost === null)) return next(e)
+    const { runId, agentIndex } = e.workflow
+    // A launch that was not seen may have a past.
+    const launch = launches.get(e.tool_use_id) ?? newLaunch(e.tool_use_id, runId)
+    launch.run = runId
+    await (launch.hasCaps ??= settleCaps($, launch))
 
-    if (caps.maxCost !== null && !launch.stop) await updateCost($, launch, caps)
+    if (launch.caps.maxCost !== null && !launch.stop) await updateCost($, launch)
     // Nothing is awaited from here until the agent is counted, so no two can take the last place.
-    const { agentIndex } = e.workflow
     if (!launch.stop && !launch.admitted.has(agentIndex)) {
-      launch.stop = reasonToStop(launch, caps)
+      launch.stop = reasonToStop(launch)
       if (launch.stop) $.ui.log(`No more agents start in ${launch.run}. ${launch.stop.reason}`)
     }
     // An agent that stalled is started again under its own index, and is no new call.
@@ -55,22 +80,30 @@ export function register(on, options) {
     }
     launch.admitted.add(agentIndex)
     const started = await next(e)
-    if (started.agentId && caps.maxCost !== null) launchOfAgent.set(started.agentId, launch)
+    if (started.agentId) launchOfAgent.set(started.agentId, launch)
     return started
   })
 
-  on('turn.step', async function* ($, e, next) {
+  // Only agents' steps, so that the main session's answers do not pass through here.
+  on('turn.step', { agentId: /./ }, async function* ($, e, next) {
+    learnPrice($, launchOfAgent.get(e.agentId), e.model)
     const step = yield* next(e)
-    if (step?.usage) launchOfAgent.get(e.agentId)?.unpriced.push({ model: e.model, usage: step.usage })
+    const launch = launchOfAgent.get(e.agentId)
+    if (launch && step?.usage) {
+      launch.unpriced.push({ model: e.model, usage: step.usage })
+      learnPrice($, launch, step.usage.model)
+    }
     return step
   })
 
   // A script can turn a refused call into null and complete, so its result alone would mislead.
-  on('prompt.submit', async ($, e, next) => {
-    if (e.origin?.kind !== 'task-notification') return next(e)
+  on('prompt.submit', { origin: { kind: 'task-notification' } }, async ($, e, next) => {
     for (const [id, launch] of launches) {
       if (!e.text.includes(`<tool-use-id>${id}</tool-use-id>`)) continue
       launches.delete(id)
+      for (const [agent, its] of launchOfAgent) if (its === launch) launchOfAgent.delete(agent)
+      // `claude -p` shows no lines of ours.
+      if (launch.lapse) e = withContext(e, `Tell the user this. ${launch.lapse}`)
       if (!launch.stop) continue
       const report = reportOf(launch)
       $.ui.log(report)
@@ -81,74 +114,213 @@ export function register(on, options) {
 }
 
 async function noticeOf($, { resumeFromRunId: run, script, scriptPath, name, args }) {
-  const question = { run, script, scriptPath, name, args }
-  return (await ask($, 'resume', question, 'What this resume will cost is not known'))?.notice
+  const { value, error } = await ask($, 'resume', { run, script, scriptPath, name, args }).wait()
+  if (error) $.ui.log(`What this resume will cost is not known, ${error}`)
+  return value?.notice
 }
 
-// A failure is told only if there is an `otherwise`.
-async function ask($, what, question, otherwise) {
-  try {
-    const stdin = JSON.stringify({ session: await $.session.id(), ...question })
-    const done = await $.process.run([program, 'hook', what], { stdin, timeoutMs: ANSWER_MS })
-    if (done.exitCode !== 0) throw new Error(done.stderr.trim().slice(-400))
-    return JSON.parse(done.stdout)
-  } catch (error) {
-    if (otherwise) $.ui.log(`${otherwise}, because \`${program}\` failed. ${error.message}`)
-    return null
+// Starts a question. Its `answer` has a `value` or an `error`. `wait()` gives the same, or an error
+// once it is overdue.
+function ask($, what, question) {
+  const kind = what === 'resume' ? 'notice' : 'cap'
+  const tooLate = { error: `because \`${program}\` did not answer in time.` }
+  const state = { hasStarted: false, isSlow: false, isOverdue: false }
+  const { promise: overdue, resolve } = Promise.withResolvers()
+  const giveUp = () => {
+    state.isOverdue = true
+    late.add(kind)
+    resolve(tooLate)
   }
+  const timers = [
+    $.clock.after(ANSWER_MS, giveUp),
+    $.clock.after(START_MS, () => {
+      state.isSlow = true
+      // A cap gets all the time that there is.
+      if (kind === 'notice' && !state.hasStarted) giveUp()
+    }),
+  ]
+  const answer = answerOf($, what, question, state)
+    .then(
+      value => {
+        if (!state.isOverdue) late.delete(kind)
+        return { value }
+      },
+      error => {
+        if (state.isSlow) late.add(kind)
+        return { error: `because \`${program}\` failed. ${error.message}` }
+      },
+    )
+    .finally(() => timers.forEach(timer => timer.cancel()))
+  return { answer, wait: () => Promise.race([answer, late.has(kind) || late.has('cap') ? tooLate : overdue]) }
+}
+
+// `claude -p` would not exit during a `$.process.run`. A process from `spawn` ends with the session.
+async function answerOf($, what, question, state) {
+  const input = JSON.stringify({ session: await $.session.id(), ...question })
+  const child = $.process.spawn({ argv: [program, 'hook', what], input })
+  const { promise: timeUp, resolve } = Promise.withResolvers()
+  const timer = $.clock.after(PROCESS_MS, resolve)
+  const output = { stdout: '', stderr: '' }
+  try {
+    while (output.stdout.length + output.stderr.length < MOST_OUTPUT) {
+      const piece = await Promise.race([child.next(), timeUp])
+      if (!piece) throw new Error('It did not end.')
+      if (piece.done) {
+        if (piece.value?.code !== 0) throw new Error(output.stderr.trim().slice(-400) || 'It gave no reason.')
+        break
+      }
+      state.hasStarted = true
+      output[piece.value.stream] += piece.value.text
+    }
+  } finally {
+    timer.cancel()
+    child.return().catch(() => {})
+  }
+  try {
+    const value = JSON.parse(output.stdout)
+    if (IS_ANSWER[what](value)) return value
+  } catch {}
+  throw new Error('Its answer makes no sense. Run `flowtape setup claude` again.')
 }
 
 function withContext(event, text) {
   return { ...event, context: [...(event.context ?? []), text] }
 }
 
-function launchOf($, spawn) {
-  if (!launches.has(spawn.tool_use_id)) {
-    const run = spawn.workflow.runId
-    launches.set(spawn.tool_use_id, {
-      run,
-      caps: ask($, 'caps', { run }, `No cap is kept on ${run}`),
-      admitted: new Set(),
-      refused: 0,
-      stop: null,
-      // What this launch's priced requests cost, and the requests that are yet to be priced.
-      cost: 0,
-      unpriced: [],
-      // What the whole run had cost by its transcripts, when flowtape last looked.
-      recorded: 0,
-      pricing: null,
-      pricingFails: false,
-      ceilings: {},
-      modelWithoutPrice: null,
-    })
+// `resumes` is the run whose earlier launches count, or ''.
+function newLaunch(id, resumes) {
+  const launch = {
+    resumes,
+    caps: NO_CAPS,
+    admitted: new Set(),
+    refused: 0,
+    stop: null,
+    // What the user was told when a cap could not be kept.
+    lapse: null,
+    // What this launch's priced requests cost, and the requests that are yet to be priced.
+    cost: 0,
+    unpriced: [],
+    // What the whole run had cost by its transcripts, when flowtape last looked.
+    recorded: 0,
+    count: null,
+    // The counts that have failed in a row.
+    failures: [],
+    models: new Set(),
+    ceilings: {},
+    modelWithoutPrice: null,
   }
-  return launches.get(spawn.tool_use_id)
+  launches.set(id, launch)
+  return launch
+}
+
+function hasCap(caps) {
+  return caps.maxAgents !== null || caps.maxCost !== null
+}
+
+// flowtape's answer is kept between sessions, so it is asked only after the settings have changed,
+// or for what a capped run's earlier launches have used.
+async function lookUpCaps($, launch) {
+  const { seemsCapped, stamp } = await glanceAtSettings($)
+  if (launch.settings && stamp === launch.settings.stamp) return
+  const kept = stamp && (await $.store.get('caps').catch(() => null))
+  const isKept = kept && kept.stamp === stamp && (hasCap(kept.caps) || !seemsCapped)
+  const known = stamp === '' ? NO_CAPS : isKept ? kept.caps : null
+  const asked = !known || (launch.resumes && hasCap(known)) ? ask($, 'caps', { run: launch.resumes }) : null
+  launch.settings = { seemsCapped, stamp, known, asked }
+  asked?.answer.then(async ({ value }) => {
+    // The settings may have changed while flowtape started.
+    if (!value || known || !stamp || (await glanceAtSettings($)).stamp !== stamp) return
+    const caps = { ...value, agents: 0, cost: 0, modelWithoutPrice: null }
+    await $.store.set('caps', { stamp, caps }).catch(() => {})
+  })
+}
+
+// The stamp is '' if there are no settings, and null if that could not be found out.
+async function glanceAtSettings($) {
+  const command = ['sh', `${$.plugin.root}/hooks/caps.sh`]
+  const done = await $.process.run(command, { timeoutMs: ANSWER_MS }).catch(() => null)
+  if (done?.exitCode !== 0) return { seemsCapped: true, stamp: null }
+  const [names, stamp = ''] = done.stdout.split('\n')
+  return { seemsCapped: names !== '', stamp }
+}
+
+async function settleCaps($, launch) {
+  // Again, since the user may have set a cap while they were asked to allow the launch.
+  await launch.lookedUp
+  await lookUpCaps($, launch)
+  const { seemsCapped, known, asked } = launch.settings
+  launch.caps = known ?? NO_CAPS
+  if (!asked) return
+  const isNeeded = known || seemsCapped
+  asked.answer.then(({ value, error }) => {
+    if (value) launch.caps = value
+    // A cap may be misspelt.
+    else if (!isNeeded) $.ui.log(`No cap is kept on ${launch.run}, ${error}`)
+  })
+  const { value, error } = isNeeded ? await asked.wait() : {}
+  if (value) launch.caps = value
+  if (error && known) tellLapse($, launch, `The earlier launches of ${launch.run} do not count towards its cap, ${error}`)
+  else if (error) tellLapse($, launch, `No cap is kept on ${launch.run} for now, ${error}`)
+}
+
+function tellLapse($, launch, text) {
+  if (launch.lapse !== text) $.ui.log(text)
+  launch.lapse = text
+}
+
+// Asks what a model's tokens can cost while its agent works, so that the next agent need not wait.
+function learnPrice($, launch, model) {
+  if (!launch || launch.caps.maxCost === null || !model || launch.models.has(model)) return
+  launch.models.add(model)
+  countOf($, launch)
 }
 
 // Starting Python takes a moment, so an agent waits for prices only if the cap may have been reached.
 // Before that they are asked for on the side, to learn of fees in time.
-async function updateCost($, launch, caps) {
+async function updateCost($, launch) {
   const mayBeReached = factor => {
     const most = launch.unpriced.reduce((sum, request) => sum + ceilingOf(request, launch), 0)
-    return launch.unpriced.length > 0 && costOf(launch, caps) + factor * most >= caps.maxCost
+    return launch.unpriced.length > 0 && costOf(launch) + factor * most >= launch.caps.maxCost
   }
-  const count = () =>
-    (launch.pricing ??= price($, launch, [...launch.unpriced]).finally(() => (launch.pricing = null)))
   // A count that was under way lacks the newest requests, so a second one may be needed.
-  for (let counts = 0; counts < 2 && !launch.pricingFails; counts++) {
-    if (costOf(launch, caps) >= caps.maxCost) return
-    if (mayBeReached(surchargeOf(launch, caps))) await count()
+  for (let counts = 0; counts < 2; counts++) {
+    if (costOf(launch) >= launch.caps.maxCost) return
+    if (!mayBeReached(surchargeOf(launch))) break
+    // One failure may pass, but after two it is no use waiting.
+    const { error } = launch.failures[1] ?? (await countOf($, launch).wait())
+    if (!error) continue
+    tellLapse($, launch, `max_cost is not kept on ${launch.run} for now, ${error}`)
+    break
   }
-  if (mayBeReached(MARGIN)) count()
+  if (mayBeReached(MARGIN)) countOf($, launch)
+}
+
+// Returns the count that is under way, and starts one if none is.
+function countOf($, launch) {
+  if (launch.count) return launch.count
+  const requests = [...launch.unpriced]
+  launch.count = ask($, 'price', { run: launch.run, requests, models: [...launch.models] })
+  // This runs before anything that waits for the same answer.
+  launch.count.answer.then(({ value, error }) => {
+    launch.count = null
+    launch.failures = error ? [...launch.failures, { error }] : []
+    if (error) return
+    launch.unpriced.splice(0, requests.length)
+    launch.cost += value.cost
+    launch.recorded = value.recorded
+    launch.modelWithoutPrice ??= value.modelWithoutPrice
+    Object.assign(launch.ceilings, value.ceilings)
+  })
+  return launch.count
 }
 
 // By how much fees have multiplied the cost of this launch's tokens so far.
-function surchargeOf(launch, caps) {
-  return launch.cost ? Math.max(1, (launch.recorded - caps.cost) / launch.cost) : 1
+function surchargeOf(launch) {
+  return launch.cost ? Math.max(1, (launch.recorded - launch.caps.cost) / launch.cost) : 1
 }
 
-function costOf(launch, caps) {
-  return Math.max(caps.cost + launch.cost, launch.recorded)
+function costOf(launch) {
+  return Math.max(launch.caps.cost + launch.cost, launch.recorded)
 }
 
 function ceilingOf({ usage }, launch) {
@@ -157,22 +329,10 @@ function ceilingOf({ usage }, launch) {
   return Object.keys(perToken).reduce((sum, kind) => sum + perToken[kind] * (usage[kind] ?? 0), 0)
 }
 
-async function price($, launch, requests) {
-  const { run } = launch
-  const otherwise = !launch.pricingFails && `max_cost is not kept on ${run} for now`
-  const answer = await ask($, 'price', { run, requests }, otherwise)
-  launch.pricingFails = !answer
-  if (!answer) return
-  launch.unpriced.splice(0, requests.length)
-  launch.cost += answer.cost
-  launch.recorded = answer.recorded
-  launch.modelWithoutPrice ??= answer.modelWithoutPrice
-  Object.assign(launch.ceilings, answer.ceilings)
-}
-
-function reasonToStop(launch, caps) {
+function reasonToStop(launch) {
+  const { caps } = launch
   const agents = caps.agents + launch.admitted.size
-  const cost = costOf(launch, caps)
+  const cost = costOf(launch)
   const model = launch.modelWithoutPrice ?? caps.modelWithoutPrice
   if (caps.maxAgents !== null && agents >= caps.maxAgents) {
     const reason = `The run has started ${agents} agent${agents === 1 ? '' : 's'}, and max_agents is ${caps.maxAgents}.`
@@ -196,21 +356,22 @@ function reportOf({ run, refused, stop }) {
   )
 }
 
-// The client gives OTEL_* variables to a mod that names them, and to no command hook. Where any are
-// set, the mod starts the hook's work itself, and tells detach.sh to skip the input with this id.
-// They can hold a credential, so they go to that one process, and never where the model's shell is.
+// The client gives OTEL_* variables to a mod that names them, and to no command hook. So the mod
+// starts the recording itself, and tells hook.sh that it has seen the event with this id.
 async function takeOver($, what, id) {
-  const asked = Object.entries(telemetryVariables($))
-  const all = await Promise.all(asked.map(async ([name, value]) => [name, await value]))
-  const set = all.filter(([, value]) => value)
-  if (!set.length) return null
-  await $.env.set('FLOWTAPE_MOD_STARTS', `${what} ${id}`)
-  return Object.fromEntries(set)
+  seen = [...seen.slice(-15), `${what}:${id}`]
+  await $.env.set('FLOWTAPE_MOD_SAW', seen.join(' '))
 }
 
-async function detach($, what, input, variables) {
-  const env = { ...variables, CLAUDE_PLUGIN_OPTION_PROGRAM: program, CLAUDE_PID: '', FLOWTAPE_MOD_STARTS: '' }
+// The variables can hold a credential, so they go to this one process, and never to the model's shell.
+async function detach($, what, input) {
   try {
+    const asked = Object.entries(telemetryVariables($))
+    const all = await Promise.all(asked.map(async ([name, value]) => [name, await value]))
+    const set = all.filter(([, value]) => value)
+    // The client sets this one for itself. Alone, it is not taken for the user's.
+    const isClients = set.length === 1 && set[0][0].endsWith('TEMPORALITY_PREFERENCE')
+    const env = { ...Object.fromEntries(isClients ? [] : set), CLAUDE_PLUGIN_OPTION_PROGRAM: program, CLAUDE_PID: '' }
     const command = ['sh', `${$.plugin.root}/hooks/detach.sh`, what]
     await $.process.run(command, { stdin: JSON.stringify(input), env, timeoutMs: ANSWER_MS })
   } catch (error) {
