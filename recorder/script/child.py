@@ -8,16 +8,16 @@ import marshal
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from flowtape._recorder.platform.system import die_with_parent
 
 OUT_OF_MEMORY = 86
 STEP_TOO_LARGE = 87
-# About how long a line of a reply is, and how many wait in memory.
-LINE_BYTES = 1 << 19
-HELD_LINES = 8
+# About how long a line of a reply is, and how much of a step may leave before the step ends.
+LINE_BYTES = 1 << 15
+EARLY_BYTES = 4 << 20
 
 _TEMPORARY = os.environ.get("TMPDIR") or "/tmp"
 _random_bytes = os.urandom
@@ -29,13 +29,16 @@ def encode_limits(seconds: float, memory_mb: int, cwd: str, plugin: str) -> byte
 
 
 class Outbox:
-    """The commands of one step. None leaves before the step ends, since the script may yet die.
+    """The commands of one step.
 
-    So that a large fan-out's prompts do not wait in memory, they go to a file that has no name.
+    A large step's first lines leave at once, so that the parent journals them while the script
+    goes on. The rest wait in a file that has no name: the script may be in an endless loop, whose
+    commands belong neither in memory nor in the journal.
     """
 
-    def __init__(self, limit: int = sys.maxsize) -> None:
-        self.limit, self._total = limit, 0
+    def __init__(self) -> None:
+        self.limit, self._total = sys.maxsize, 0
+        self.send: Callable[[bytes], None]
         self._items: list[bytes] = []
         self._bytes = 0
         self._lines: list[bytes] = []
@@ -49,26 +52,28 @@ class Outbox:
         if self._total > self.limit:
             os._exit(STEP_TOO_LARGE)
         if self._bytes > LINE_BYTES:
-            self._lines.append(self._line(b",\n"))
-            if self._filed or len(self._lines) > HELD_LINES:
+            line = b"[%b],\n" % b",".join(self._items)
+            if self._total <= EARLY_BYTES:
+                self.send(line)
+            else:
+                self._lines.append(line)
+            self._items, self._bytes = [], 0
+            if self._lines:
                 self._file_lines()
         self._items.append(commands)
         self._bytes += len(commands)
 
     def reply(self) -> Iterator[bytes]:
-        """Yield the step's reply in pieces, and start the next step."""
+        """Yield the rest of the step's reply in pieces, and start the next step."""
         for at in range(0, self._filed, LINE_BYTES):
             yield os.pread(self.file(), min(LINE_BYTES, self._filed - at), at)
         if self._filed:
             with suppress(OSError):
                 os.ftruncate(self.file(), 0)
         yield from self._lines
-        yield self._line(b"\n")
-        self._lines, self._filed, self._total = [], 0, 0
-
-    def _line(self, ending: bytes) -> bytes:
-        items, self._items, self._bytes = self._items, [], 0
-        return b"[%b]%b" % (b",".join(items), ending)
+        yield b"[%b]\n" % b",".join(self._items)
+        self._items, self._lines = [], []
+        self._bytes = self._filed = self._total = 0
 
     def _file_lines(self) -> None:
         """What the disk has no room for stays in memory."""
@@ -109,17 +114,26 @@ class Parent:
             os._exit(0)
         os.chdir(cwd)
 
-    def serve(self, feed: Callable[[bytes], None], drain: Callable[[], Iterable[bytes]]) -> None:
-        """Answer steps until the parent hangs up. `drain` gives the reply."""
+    def serve(
+        self, feed: Callable[[bytes], None], outbox: Outbox, end_step: Callable[[], None] | None = None
+    ) -> None:
+        """Answer steps until the parent hangs up."""
+        outbox.limit, outbox.send = self.memory, self._send
         for line in self._inputs:
             signal.setitimer(signal.ITIMER_REAL, self.seconds)
             if line == b"\n":
-                reply = drain()
-                # A parent that is slow to read is no fault of the script's.
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                self._replies.writelines(reply)
-                self._replies.flush()
+                if end_step:
+                    end_step()
+                for piece in outbox.reply():
+                    self._send(piece)
             else:
                 feed(line)
-                signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
         os._exit(0)
+
+    def _send(self, piece: bytes) -> None:
+        # A parent that is slow to read is no fault of the script's.
+        left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        self._replies.write(piece)
+        self._replies.flush()
+        signal.setitimer(signal.ITIMER_REAL, left)

@@ -9,7 +9,7 @@
   const { isArray } = Array
 
   // Commands wait here, but not so many that the size of a step could exhaust the script's memory.
-  const OUTBOX_CHARACTERS = 1 << 18
+  const OUTBOX_CHARACTERS = 1 << 15
   const LONG_PROMPT = 1 << 13
   let outbox = []
   let unsent = 0
@@ -21,8 +21,9 @@
   let isFormat1 = false
   let logged = 0
   const issued = { call: 0, timer: 0, clear: 0, child: 0, log: 0, phase: 0 }
-  // By the call's number as text: the engine hashes whole numbers into very few buckets.
-  const calls = new Map()
+  // Call n waits at n - 1. A Map would take a fifth of a fan-out's time.
+  const calls = []
+  let callsWaiting = 0
   const timers = new Map()
   const children = new Map()
   const schemaIds = new Map()
@@ -142,7 +143,8 @@
         issue(command)
         // Only a label is ever made of the prompt, so a long one is not kept while its call waits.
         const label = command.label ?? (command.prompt.length > 1000 ? labelOf(command.prompt) : undefined)
-        calls.set(`${command.call}`, { resolve, reject, frame, label, prompt: label ?? command.prompt })
+        calls[command.call - 1] = { resolve, reject, frame, label, prompt: label ?? command.prompt }
+        callsWaiting++
       })
     }
 
@@ -297,8 +299,10 @@
     },
 
     result({ call, value, spent, error, throws }) {
-      const waiting = take(calls, `${call}`)
+      const waiting = calls[call - 1]
       if (!waiting) return
+      calls[call - 1] = undefined
+      callsWaiting--
       tokens.spent += spent ?? 0
       if (throws) return void waiting.reject(hostError('Error', error, waiting.frame))
       waiting.resolve(value)
@@ -327,7 +331,7 @@
       const start = ending ? undefined : turns[turnsTaken]
       if (!start) {
         if (turnsTaken) [turns, turnsTaken] = [[], 0]
-        if (started && !calls.size && !timers.size && !children.size) fail(STALLED)
+        if (started && !callsWaiting && !timers.size && !children.size) fail(STALLED)
         return false
       }
       turns[turnsTaken++] = undefined

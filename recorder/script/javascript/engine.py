@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 # The extension itself: the `quickjs` package around it only adds threads, and 10 ms.
 from _quickjs import Context, JSException, Object
@@ -31,7 +31,7 @@ class Engine:
 
         context.add_callable("loadLocale", lambda: self._evaluate("locale.js"))
         self._evaluate("sandbox.js")
-        self._outbox = child.Outbox(memory)
+        self.outbox = child.Outbox()
         dialect = self._evaluate("dialect.js")(
             self._evaluate("values.js")(limits.NESTING, limits.VALUE_CHARACTERS),
             self._evaluate("errors.js"),
@@ -49,7 +49,7 @@ class Engine:
         return self._context.eval_bytecode(self._context.compile(_source(name), name))
 
     def _send(self, commands: str) -> None:
-        self._outbox.add(commands.encode())
+        self.outbox.add(commands.encode())
 
     def _send_call(self, rest: str, prompt: str, length: int) -> bool:
         """Send a call whose long prompt crossed as it is, unless the binding cut it short."""
@@ -60,7 +60,7 @@ class Engine:
         text = b'%b,"prompt":%b}' % (rest[:-1].encode(), encode(prompt))
         if len(text) > limits.VALUE_CHARACTERS:
             return False
-        self._outbox.add(text)
+        self.outbox.add(text)
         return True
 
     def _private_callable(self, function: Callable[..., object]) -> Object:
@@ -99,12 +99,11 @@ class Engine:
         except JSException as error:
             self._refused(str(error))
 
-    def drain(self) -> Iterator[bytes]:
+    def drain(self) -> None:
         failed = self._drain()
         # Running out of memory can be silent, or can surface as any error at all.
         if failed and peak_memory() > self._nearly_full:
             raise MemoryError
-        return self._outbox.reply()
 
 
 def main() -> None:
@@ -116,7 +115,7 @@ def main() -> None:
 
 def serve(parent: child.Parent, host: Engine) -> None:
     try:
-        parent.serve(host.feed, host.drain)
+        parent.serve(host.feed, host.outbox, host.drain)
     except (JSException, MemoryError):
         # The dialect catches all that a script can throw.
         os._exit(child.OUT_OF_MEMORY)

@@ -38,7 +38,6 @@ def main() -> None:
 
     machine = Machine(outbox := child.Outbox())
     parent = child.Parent()
-    outbox.limit = parent.memory
     _limit_memory(parent.memory)
     if parent.plugin:
         # The guard would refuse it later.
@@ -46,6 +45,6 @@ def main() -> None:
             outbox.file()
     exec(parent.plugin, {})
     try:
-        parent.serve(machine.feed, outbox.reply)
+        parent.serve(machine.feed, outbox)
     except MemoryError:
         os._exit(child.OUT_OF_MEMORY)
