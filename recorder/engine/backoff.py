@@ -17,7 +17,8 @@ _LOOK_SECONDS = 10.0
 class Backoff:
     def __init__(self, settings: Settings) -> None:
         self._first_delay = settings.retry_delay
-        self._until = 0.0
+        # The time before which no call may try, or 0 if there has been no reason to wait.
+        self.until = 0.0
         self._released = asyncio.Event()
         # Tries that the provider has answered: while this grows, a rate limit is lifting.
         self.answered = 0
@@ -26,14 +27,14 @@ class Backoff:
         delay = min(self._first_delay * 2 ** min(failures - 1, 16), LONGEST_DELAY)
         if retry_after is None:
             retry_after = delay * random.uniform(0.75, 1)
-        self._until = max(self._until, time.time() + retry_after)
+        self.until = max(self.until, time.time() + retry_after)
 
     def release(self) -> None:
         """End all waiting, because the run is pausing."""
-        self._until = 0.0
+        self.until = 0.0
         self._released.set()
 
     async def wait(self) -> None:
-        while (left := self._until - time.time()) > 0 and not self._released.is_set():
+        while (left := self.until - time.time()) > 0 and not self._released.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._released.wait(), min(left, _LOOK_SECONDS))

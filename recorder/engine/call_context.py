@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowtape._recorder.engine.backoff import Backoff
 from flowtape._recorder.engine.caps import Caps
+from flowtape._recorder.engine.deadline import seconds_of
 from flowtape._recorder.engine.delegation import SHARED_CALLS
 from flowtape._recorder.engine.errors import CallFailed, Paused
 from flowtape._recorder.engine.files.attempt import Files
@@ -45,7 +46,7 @@ class CallContext:
         self.cwd = str(launch.cwd)
         self.kill_marker = str(kill_marker(journal.recording.path, self.run.latest.number))
         self.caps = Caps(self.run, launch.delegation.budget if launch.delegation else None)
-        self.clock, self.timers = timers.clock, timers
+        self.loop, self.clock, self.timers = asyncio.get_running_loop(), timers.clock, timers
         self.files, self.note = files, notices.note
         self.backoff = Backoff(launch.settings)
         # With `paused`, no new call starts. With `halted`, running calls make no new try either.
@@ -66,8 +67,19 @@ class CallContext:
 
     def record(self, event: ev.Progress) -> None:
         self._record(event)
-        if isinstance(event, ev.RequestMade):
+        if type(event) is ev.RequestMade:
             self.caps.charge(event.usage)
+
+    def time_limits(self, options: dict[str, Any]) -> tuple[float, float]:
+        """Return the seconds that a call with these options may take, and may be silent."""
+        settings = self.launch.settings
+        if not options:
+            return settings.timeout, settings.idle_timeout
+        total = seconds_of(options.get("timeoutMs")) or settings.timeout
+        idle = seconds_of(options.get("stallMs")) or settings.idle_timeout
+        if self.launch.delegation:
+            return min(total, settings.timeout), min(idle, settings.idle_timeout)
+        return total, idle
 
     def pause(self, cause: Paused) -> None:
         # Calls that have started are already counted in --max-agents, so they may still retry.

@@ -21,6 +21,8 @@ class Caps:
         self._attempt = run.latest
         self._shared = None if run.latest.dry else shared
         self._settings = run.latest.started.settings
+        limits = (self._settings.max_tokens, self._settings.max_cost, self._shared)
+        self._limits_spending = limits != (None, None, None)
         earlier = [each for each in run.own_attempts[:-1] if not each.dry]
         self.calls = sum(_counts_for_max_agents(call) for each in earlier for call in each.calls)
         # Whether a model has answered and the server has not said how many tokens that took.
@@ -80,9 +82,7 @@ class Caps:
             self._shared.charge(usage)
 
     def admit_try(self) -> None:
-        if (self._settings.max_tokens, self._settings.max_cost, self._shared) == (None,) * 3:
-            return
-        if reached := self.reached():
+        if self._limits_spending and (reached := self.reached()):
             raise reached
 
     def reached(self) -> Paused | None:

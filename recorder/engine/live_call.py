@@ -7,7 +7,7 @@ import time
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec import UNSET
 
@@ -23,7 +23,7 @@ from flowtape._recorder.backends.contract import (
 from flowtape._recorder.backends.validation import valid_error, valid_report
 from flowtape._recorder.engine.backoff import LONGEST_DELAY, LONGEST_RETRY_AFTER
 from flowtape._recorder.engine.call_context import ALIKE_FAILURES, REJECTED, CallContext
-from flowtape._recorder.engine.deadline import Deadline, seconds_of
+from flowtape._recorder.engine.deadline import Deadline
 from flowtape._recorder.engine.errors import CallFailed, Paused, stopped_by
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
@@ -45,14 +45,11 @@ class LiveCall:
     def __init__(self, call: Call, context: CallContext, continued: Call | None = None) -> None:
         """`continued` is the cut-off call of an earlier attempt whose conversation goes on."""
         self._call, self._context, self._continued = call, context, continued
-        options, settings = call.made.options, context.launch.settings
+        options = call.made.options
         self._schema = context.schema(options["schema"]) if "schema" in options else None
         self._backend, self._model = context.router.route(options)
-        total = seconds_of(options.get("timeoutMs")) or settings.timeout
-        idle = seconds_of(options.get("stallMs")) or settings.idle_timeout
-        if context.launch.delegation:
-            total, idle = min(total, settings.timeout), min(idle, settings.idle_timeout)
-        self._deadline = Deadline(context.clock, call.number, total, idle)
+        self._deadline = Deadline(context.clock, call.number, *context.time_limits(options))
+        self._own_task = cast("asyncio.Task[Any]", asyncio.current_task(context.loop))
         self._files: CallFiles | None = None
         if self._backend.tools != "none":
             from flowtape._recorder.engine.files.call import CallFiles
@@ -63,8 +60,11 @@ class LiveCall:
         self._answered_before = context.backoff.answered
 
     async def answer(self) -> Any:
+        is_isolated = self._files and self._call.made.options.get("isolation") == "worktree"
         try:
-            value = await self._in_worktree_if_isolated()
+            value = await (
+                self._in_worktree() if is_isolated else self._obeying_orders(self._context.cwd)
+            )
         except CallFailed as failed:
             if not can_go_on(failed.failure):
                 self._remove_sessions(self._call)
@@ -72,13 +72,10 @@ class LiveCall:
         self._remove_sessions(self._call)
         return value
 
-    async def _in_worktree_if_isolated(self) -> Any:
-        context, call = self._context, self._call
-        if call.made.options.get("isolation") != "worktree" or self._backend.tools == "none":
-            return await self._obeying_orders(context.cwd)
-
+    async def _in_worktree(self) -> Any:
         from flowtape._recorder.workspace.worktrees import WorktreeError, worktree
 
+        context, call = self._context, self._call
         # Beside the runs and not in one, so that removing a run never removes an agent's work.
         name = f"{context.run.id}-{call.attempt}-{call.number}"
         trees = context.journal.recording.path.parent.with_name("worktrees")
@@ -103,8 +100,7 @@ class LiveCall:
 
     async def _obeying_orders(self, cwd: str) -> Any:
         """An order to stop or retry the call cancels its task, but only while it is in here."""
-        context, call, task = self._context, self._call, asyncio.current_task()
-        assert task
+        context, call, task = self._context, self._call, self._own_task
         while not (call.order and call.order.action == "stop"):
             context.stoppable[call.number] = task
             try:
@@ -165,10 +161,10 @@ class LiveCall:
         repairing = False
         while True:
             # A backend that had its answer in hand returns it in spite of an interrupt.
-            if (task := asyncio.current_task()) and task.cancelling():
+            if self._own_task.cancelling():
                 raise asyncio.CancelledError
             # Whoever asks for a retry wants it now, also while the run waits for a rate limit.
-            if not (self._call.tries and self._call.tries[-1].retried):
+            if context.backoff.until and not (self._call.tries and self._call.tries[-1].retried):
                 await context.backoff.wait()
             # Even in a pause, an agent with tools may repair its answer: that is one small
             # request, and without it a resume would pay for all of the agent's work again.
@@ -215,8 +211,7 @@ class LiveCall:
 
     def _task(self, cwd: str, rejections: tuple[Rejection, ...]) -> Task:
         call, context = self._call, self._context
-        options, traceparent_of = call.made.options, context.launch.traceparent_of
-        transcript = self._transcript()
+        transcript, traceparent_of = self._transcript(), context.launch.traceparent_of
         return Task(
             call=call.number,
             prompt=call.prompt,
@@ -224,16 +219,12 @@ class LiveCall:
             rejections=rejections,
             session=self._session(),
             model=self._model,
-            effort=_text(options.get("effort")),
-            agent_type=_text(options.get("agentType")),
             agent_definition=call.made.definition and context.run.sources[call.made.definition],
-            disallowed_tools=_texts(options.get("disallowedTools")) or (),
-            bash_command_clamp=_texts(options.get("bashCommandClamp")),
-            read_only=call.read_only,
             cwd=cwd,
             kill_marker=context.kill_marker,
             transcript=transcript and str(context.journal.recording.path / transcript),
             traceparent=traceparent_of and traceparent_of(context.journal.recording, call),
+            **(_task_options(call) if call.made.options else {}),
         )
 
     def _session(self) -> Session | None:
@@ -395,6 +386,17 @@ def _storable(answer: Any) -> Any:
         return values.plain(answer)
     except values.UnfitValue as error:
         return f"(an answer that {error})"
+
+
+def _task_options(call: Call) -> dict[str, Any]:
+    options = call.made.options
+    return {
+        "effort": _text(options.get("effort")),
+        "agent_type": _text(options.get("agentType")),
+        "disallowed_tools": _texts(options.get("disallowedTools")) or (),
+        "bash_command_clamp": _texts(options.get("bashCommandClamp")),
+        "read_only": call.read_only,
+    }
 
 
 def _text(option: Any) -> str | None:

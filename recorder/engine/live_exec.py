@@ -73,7 +73,7 @@ class LiveExec(LiveCall):
             self._end_tool("failed")
             raise self._fail(error.kind, str(valid_error(error))) from None
         if "exitCode" not in value:
-            if (task := asyncio.current_task()) and task.cancelling():
+            if self._own_task.cancelling():
                 raise asyncio.CancelledError
             # A test that hangs has failed, and what it wrote until then says which one it is.
             output = f"{value['output']}\n[{self._deadline.explain()}]\n".removeprefix("\n")

@@ -7,7 +7,7 @@ before the script sees it. Whatever finished while the script was busy shares on
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -32,7 +32,7 @@ from flowtape._recorder.reuse.rule import Grant, Record, Reuse
 from flowtape._recorder.script.protocol import Input, Output, Result, input_for
 
 # The most deliveries in one step, so that instant agents cannot keep the script waiting for long.
-BATCH = 256
+BATCH = 1024
 REUSED_BATCH = 2048
 # No call starts while this much has been journalled since the oldest result that waits.
 BATCH_BYTES = 1 << 20
@@ -173,14 +173,15 @@ class Scheduler:
     def _give(self, event: ev.Delivery) -> Input:
         self._journal.append(event)
         given = input_for(event, self._attempt, self._run)
-        self._budget_spent += getattr(given, "spent", 0)
+        if type(given) is Result:
+            self._budget_spent += given.spent
         return given
 
     def _deliver(self, event: ev.Delivery) -> None:
         if not self._ready:
             self._size_before_ready = self._journal.recording.size
+            self._wake.set()
         self._ready.append(self._give(event))
-        self._wake.set()
 
     def _record(self, event: ev.Progress) -> None:
         """Journal an event, and let readers have it before the loop next sleeps."""
@@ -274,40 +275,41 @@ class Scheduler:
             # The run may have paused between the making of this task and its first turn.
             if not context.paused:
                 await self._answer(call, context)
-            if call.wrote:
+            if not call.sealed and call.wrote:
                 self._reuse.files_changed(call.ref)
         except Exception as error:
             self._abort(error)
         finally:
             del self._running[call.number]
             self._start_calls()
-            self._wake.set()
+            if not self._ready:
+                self._wake.set()
 
     async def _answer(self, call: Call, context: CallContext) -> None:
         value = error = None
-        router = context.router
+        router, cache, continued = context.router, self.files.cache, self.files.continued(call)
         try:
-            cache, continued = self.files.cache, self.files.continued(call)
-            is_wanted = cache and not (continued or call.order) and cache.may_have(call)
+            is_wanted = cache and cache.may_have(call) and not (continued or call.order)
             if call.is_command:
                 from flowtape._recorder.engine.live_exec import LiveExec
 
                 context.caps.admit_command()
                 async with _local_slot(call, context):
                     value = await LiveExec(call, context).answer()
-            elif cache and is_wanted and (result := await cache.take(call, context.router)):
+            elif is_wanted and cache and (result := await cache.take(call, router)):
                 value = result.value
-            elif router.workers and router.is_remote(router.route(call.made.options)[0]):
+            elif not router.workers:
+                self._admit(context)
+                value = await LiveCall(call, context, continued).answer()
+            elif router.is_remote(router.route(call.made.options)[0]):
                 from flowtape._recorder.engine.remote_call import RemoteCall
 
                 if is_new := not context.in_flight.has(call):
-                    context.caps.admit_call()
-                    self._check_budget()
+                    self._admit(context)
                 value = await RemoteCall(call, context, admitted=is_new).answer()
             else:
                 async with _local_slot(call, context):
-                    context.caps.admit_call()
-                    self._check_budget()
+                    self._admit(context)
                     value = await LiveCall(call, context, continued).answer()
         except CallFailed as failed:
             error = failed.failure
@@ -375,18 +377,17 @@ class Scheduler:
             with suppress(OSError):
                 self.context.after_sync.pop()()
 
-    def _check_budget(self) -> None:
+    def _admit(self, context: CallContext) -> None:
+        context.caps.admit_call()
         if (total := self._settings.budget) is not None and self._budget_spent >= total:
             raise CallFailed("budget", f"The budget of {total:,} output tokens is used up.")
 
 
-def _local_slot(call: Call, context: CallContext) -> AbstractAsyncContextManager[None]:
-    return _slot_beside_workers(call, context) if context.router.workers else nullcontext()
-
-
 @asynccontextmanager
-async def _slot_beside_workers(call: Call, context: CallContext) -> AsyncIterator[None]:
-    router = context.router
+async def _local_slot(call: Call, context: CallContext) -> AsyncIterator[None]:
+    if not (router := context.router).workers:
+        yield
+        return
     async with router.local_slots(router.route(call.made.options)[0]):
         if context.paused:
             raise context.paused

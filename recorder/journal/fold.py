@@ -8,6 +8,7 @@ from typing import Any
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run, Try
+from flowtape._recorder.settings import HUMAN
 
 
 class MisplacedEvent(ValueError):
@@ -88,12 +89,14 @@ def _notice(run: Run, event: ev.Noted) -> None:
 
 
 def _call_made(run: Run, event: ev.CallMade) -> None:
-    _require(event.call == len(run.attempts[-1].calls) + 1)
+    attempt = run.attempts[-1]
+    if event.call != len(attempt.calls) + 1:
+        raise LookupError
     if event.definition is not None:
         _require(event.definition in run.sources)
-    if (schema := event.options.get("schema")) is not None:
+    if event.options and (schema := event.options.get("schema")) is not None:
         _require(isinstance(schema, str) and schema in run.schemas)
-    attempt = _command(run, event)
+    attempt.commands.append(event)
     attempt.calls.append(Call(len(run.attempts), event.call, event, run.length))
     if event.phase is not None:
         attempt.phases.setdefault(event.phase, event.at)
@@ -113,15 +116,19 @@ def _outcome(run: Run, event: ev.Returned | ev.Threw) -> None:
 
 def _answer(run: Run, event: ev.Answered | ev.Reused) -> None:
     call = _call(run.attempts[-1], event.call)
-    _require(call.answer is None)
-    if type(event) is ev.Reused:
+    if call.answer:
+        raise LookupError
+    if isinstance(event, ev.Answered):
+        call.error, call.live = event.error, not call.cached
+        call.state = "failed" if event.error else "done" if call.live else "reused"
+    else:
         origin = _call(run.attempts[event.from_attempt - 1], event.from_call)
-        is_result = type(origin.answer) is ev.Answered and origin.answer.error is None
-        _require(is_result and 0 < event.from_attempt < call.attempt)
-        call.origin, call.sealed = origin, origin.sealed
+        _require(origin.is_origin and 0 < event.from_attempt < call.attempt)
+        call.origin, call.sealed, call.state = origin, origin.sealed, "reused"
     call.answer, call.answer_index = event, run.length
     _delivery(run, event)
-    _end_try(run, call, event.at)
+    if call.tries:
+        _end_try(run, call, event.at)
 
 
 def _load(run: Run, event: ev.ChildLoaded) -> None:
@@ -143,6 +150,9 @@ def _try(run: Run, event: ev.TryStarted) -> None:
         _require(0 < earlier.attempt < call.attempt)
         call.continued = _call(run.attempts[earlier.attempt - 1], earlier.call)
     call.tries.append(Try(event, run.length))
+    call.live = not call.cached
+    if call.state == "queued":
+        call.state = "running"
     attempt.open_tries += 1
 
 
@@ -209,6 +219,10 @@ def _order(run: Run, event: ev.OrderGiven) -> None:
 def _cancel(run: Run, event: ev.CallCancelled) -> None:
     call = _call(run.latest, event.call)
     call.cancelled = event
+    if not call.answer:
+        # A question outlasts a pause or an interrupt: it can be answered before the next resume.
+        was_asked = call.tries and call.tries[0].started.backend == HUMAN
+        call.state = "waiting" if was_asked and event.reason != "unawaited" else "cancelled"
     _end_try(run, call, event.at)
 
 

@@ -131,7 +131,11 @@ class Call(Struct, gc=False):
     made_index: int
     answer_index: int | None = None
     tries: list[Try] = []
+    state: CallState = "queued"
+    # Whether a backend was asked, or the call was refused on its way to one.
+    live: bool = False
     answer: ev.Answered | ev.Reused | None = None
+    error: ev.Failure | None = None
     # The live call whose result a reused call was given.
     origin: Call | None = None
     # The cut-off call of an earlier attempt whose conversation this one went on with.
@@ -164,23 +168,6 @@ class Call(Struct, gc=False):
         return self.made.label or (prompt.label if isinstance(prompt, Stored) else label_of(prompt))
 
     @property
-    def state(self) -> CallState:
-        if type(self.answer) is ev.Answered:
-            return "failed" if self.answer.error else "reused" if self.cached else "done"
-        if self.answer is not None:
-            return "reused"
-        if not self.cancelled:
-            return "running" if self.tries else "queued"
-        # A question outlasts a pause or an interrupt: it can be answered before the next resume.
-        was_asked = self.tries and self.tries[0].started.backend == HUMAN
-        return "waiting" if was_asked and self.cancelled.reason != "unawaited" else "cancelled"
-
-    @property
-    def live(self) -> bool:
-        """Whether a backend was asked, or the call was refused on its way to one."""
-        return not self.cached and (bool(self.tries) or type(self.answer) is ev.Answered)
-
-    @property
     def asks_a_person(self) -> bool:
         return self.made.options.get("backend") == HUMAN
 
@@ -200,7 +187,7 @@ class Call(Struct, gc=False):
     @property
     def is_origin(self) -> bool:
         """Whether it holds a result that later attempts can reuse."""
-        return isinstance(self.answer, ev.Answered) and not self.answer.error
+        return type(self.answer) is ev.Answered and not self.error
 
     @property
     def refs(self) -> list[CallRef]:
@@ -220,10 +207,6 @@ class Call(Struct, gc=False):
         """How many small results its own counts as in a batch, which must fit in memory."""
         answer = (self.origin or self).answer
         return 1 + bytes_on_disk(answer.value) // 512 if isinstance(answer, ev.Answered) else 1
-
-    @property
-    def error(self) -> ev.Failure | None:
-        return self.answer.error if type(self.answer) is ev.Answered else None
 
     @property
     def started_at(self) -> int | None:

@@ -132,6 +132,8 @@ class Reuse:
         # The deliveries that led, through any number of others, to a changed or failed call.
         self._led_to_change: set[int] = set()
         self._writes = Writes()
+        if not memory.named:
+            self._stop_matching()
 
     def offer(self, wants: list[Want]) -> None:
         if self._borrowable is not None:

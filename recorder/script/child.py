@@ -115,7 +115,10 @@ class Parent:
         os.chdir(cwd)
 
     def serve(
-        self, feed: Callable[[bytes], None], outbox: Outbox, end_step: Callable[[], None] | None = None
+        self,
+        feed: Callable[[bytes], None],
+        outbox: Outbox,
+        end_step: Callable[[], None] | None = None,
     ) -> None:
         """Answer steps until the parent hangs up."""
         outbox.limit, outbox.send = self.memory, self._send

@@ -88,18 +88,17 @@ def start(attempt: Attempt) -> Start:
 
 def input_for(event: ev.Delivery, attempt: Attempt, run: Run) -> Input:
     """Return what a journalled delivery gives the script. Run and replay both go through here."""
-    match event:
-        case ev.Answered() | ev.Reused():
-            call = attempt.calls[event.call - 1]
-            result = Result(delivery=event.delivery, call=event.call, value=call.value)
-            result.spent = call.output_tokens
-            if type(event) is ev.Answered and event.error:
-                result.error, result.throws = event.error.message, event.throws
-            return result
-        case ev.TimerFired():
-            return Fire(delivery=event.delivery, timer=event.timer)
-        case ev.ChildLoaded(script=ev.ScriptRef() as ref):
-            return load(recorded_script(ref, run.sources), event.child, event.delivery)
-        case _:
-            error = event.error.message if event.error else "its script was not recorded"
-            return Load(delivery=event.delivery, child=event.child, error=error)
+    if isinstance(event, (ev.Answered, ev.Reused)):
+        call = attempt.calls[event.call - 1]
+        result = Result(
+            delivery=event.delivery, call=event.call, value=call.value, spent=call.output_tokens
+        )
+        if type(event) is ev.Answered and event.error:
+            result.error, result.throws = event.error.message, event.throws
+        return result
+    if isinstance(event, ev.TimerFired):
+        return Fire(delivery=event.delivery, timer=event.timer)
+    if event.script:
+        return load(recorded_script(event.script, run.sources), event.child, event.delivery)
+    error = event.error.message if event.error else "its script was not recorded"
+    return Load(delivery=event.delivery, child=event.child, error=error)

@@ -4,7 +4,7 @@ Keeping it up takes constant time an event, and reading it takes time by the pha
 So progress costs the same at call 100,000 as at call 1.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -18,7 +18,7 @@ from flowtape._recorder.journal.views.call_report import STATES, State, state_of
 from flowtape._recorder.platform.clock import SECOND, now
 
 _MOVES = {ev.CallMade, ev.TryStarted, ev.Answered, ev.Reused, ev.CallCancelled}
-_OF_A_CALL = {*_MOVES, ev.RequestMade, ev.ToolUsed, ev.FilesRead, ev.TryFailed}
+_REPORTS = {ev.ToolUsed, ev.FilesRead, ev.TryFailed}
 _CODES: dict[str, int] = {state: code for code, state in enumerate(STATES, 1)}
 
 
@@ -40,7 +40,7 @@ class CallTracker:
         self.recording, self.attempt = recording, recording.run.latest
         # By title, in the order in which they were entered. None holds the calls without one.
         self.phases: defaultdict[str | None, Phase] = defaultdict(Phase)
-        self.counts: Counter[State] = Counter()
+        self.counts = dict.fromkeys(STATES, 0)
         # The calls that wait for a person, by number.
         self.questions: dict[int, Call] = {}
         self.pausing = False
@@ -70,13 +70,13 @@ class CallTracker:
         moved: dict[int, None] = {}
         self._states += bytes(len(calls) + 1 - len(self._states))
         for event in events:
-            if type(event) is ev.RequestMade and event.attempt:
-                continue
-            if type(event) in _OF_A_CALL:
-                self._event_counts[event.call] += 1
             if type(event) in _MOVES:
+                self._event_counts[event.call] += 1
                 moved[event.call] = None
-            elif type(event) is ev.RequestMade:
+            elif type(event) in _REPORTS:
+                self._event_counts[event.call] += 1
+            elif type(event) is ev.RequestMade and not event.attempt:
+                self._event_counts[event.call] += 1
                 self.phases[calls[event.call - 1].made.phase].spent.add(event.usage)
             elif type(event) is ev.PhaseEntered:
                 # Calls before it may be in a phase that has to be listed before it.
@@ -149,7 +149,7 @@ class CallTracker:
                 self.counts[before] -= 1
             calls[state][number], self._states[number] = call, _CODES[state]
             self.counts[state] += 1
-            if not call.asks_a_person:
+            if not (call.made.options and call.asks_a_person):
                 if call.live and call.is_agent:
                     self._live_calls.add(number)
             elif state == "running" and not self.attempt.dry:

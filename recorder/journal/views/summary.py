@@ -18,6 +18,7 @@ from flowtape._recorder.journal.views.authored import (
 from flowtape._recorder.journal.views.call_files import files_checked
 from flowtape._recorder.journal.views.charges import charges_of
 from flowtape._recorder.platform.clock import SECOND
+from flowtape._recorder.settings import DRY
 from flowtape._recorder.values import well_formed
 
 DAY = 86_400 * SECOND
@@ -257,9 +258,10 @@ def _answerer(call: Call) -> tuple[str, str | None] | None:
     source = call.origin or call
     if not (source.tries and source.answer) or source.error:
         return None
-    last = source.tries[-1]
-    if last.dry or not last.requests:
-        return last.started.backend, None if last.dry else last.started.model
+    if (last := source.tries[-1]).started.backend == DRY:
+        return DRY, None
+    if not last.requests:
+        return last.started.backend, last.started.model
     # A client also asks a small model for chores, and that one writes least.
     request = max(last.requests, key=lambda each: each.usage.output_tokens)
     return last.started.backend, request.response_model or request.model
@@ -299,13 +301,14 @@ def count_calls(attempt: Attempt) -> Counts:
 
 def failed_calls(attempt: Attempt) -> list[FailedCall]:
     """Return the calls that make a run degraded."""
-    return [failed for call in attempt.calls if (failed := _as_failed(call))]
+    suspects = (call for call in attempt.calls if call.error or not call.sealed)
+    return [failed for call in suspects if (failed := _as_failed(call))]
 
 
 def _as_failed(call: Call) -> FailedCall | None:
     if error := call.error:
         return FailedCall(call.number, call.label, error.kind, error.message)
-    if not call.sealed and (denied := call.denied):
+    if denied := call.denied:
         names = ", ".join(dict.fromkeys(tool.name for tool in denied))
         return FailedCall(call.number, call.label, "denied", f"It was not allowed to use {names}.")
     return None
