@@ -48,6 +48,8 @@ class Prepared:
         launch, recording = self._launch, journal.recording
         begin(launch, journal)
         attempt = recording.run.latest
+        # The script makes its first calls while the scheduler goes through the earlier attempts.
+        self._host.send([protocol.start(attempt)])
         scheduler = Scheduler(launch, self._router, journal)
         async with AsyncExitStack() as stack:
             for watcher in launch.watchers:
@@ -55,7 +57,7 @@ class Prepared:
             refresher = asyncio.create_task(_keep_summary_fresh(journal))
             try:
                 async with scheduler.taking_orders():
-                    await drive(self._host, protocol.start(attempt), scheduler)
+                    await drive(self._host, None, scheduler)
             finally:
                 refresher.cancel()
                 await _await_uncancellable(asyncio.create_task(scheduler.stop()))

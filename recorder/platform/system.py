@@ -4,7 +4,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 
 _PR_SET_PDEATHSIG = 1
@@ -27,6 +27,18 @@ def sync_file(fd: int) -> None:
             os.fsync(fd)
     else:
         os.fdatasync(fd)
+
+
+def wide_pipe() -> tuple[int, int]:
+    """Return a pipe that holds much, so that its writer seldom waits. Only Linux can widen one."""
+    ends = os.pipe()
+    if sys.platform == "linux":
+        import fcntl
+
+        # It is refused once the user's pipes take 64 MB in all.
+        with suppress(OSError):
+            fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, 1 << 19)
+    return ends
 
 
 @contextmanager

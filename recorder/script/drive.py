@@ -21,8 +21,10 @@ class TakesParts(Protocol):
         """Take the start of a large step, so that its prompts are never all in memory."""
 
 
-async def drive(host: Host, start: Input, answers: Answers) -> None:
-    inputs: Iterable[Input] | None = [start]
+async def drive(host: Host, start: Input | None, answers: Answers) -> None:
+    """`start` is None if the caller has already sent it."""
+    if start:
+        host.send([start])
     take_part = answers.take_part if isinstance(answers, TakesParts) else None
-    while inputs is not None:
-        inputs = await answers.exchange(await host.step(inputs, take_part))
+    while (inputs := await answers.exchange(await host.receive(take_part))) is not None:
+        host.send(inputs)

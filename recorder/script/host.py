@@ -21,7 +21,7 @@ from flowtape._recorder.script.spawn import spawn
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.values import has_more_items
 
-# The kinds of failure in which the host died, and took its last commands with it.
+# The kinds of failure in which the host died, and may have taken its last commands with it.
 DEATHS = ("script_timeout", "script_memory", "script_crash")
 # Inputs in one write.
 CHUNK = 64
@@ -109,15 +109,12 @@ class Host:
         if hasattr(self, "_transport") and not self._transport.is_closing():
             self._transport.abort()
 
-    async def step(
-        self,
-        inputs: Iterable[protocol.Input],
-        take_part: Callable[[list[protocol.Output]], None] | None = None,
-    ) -> list[protocol.Output]:
-        """Give the script these inputs in order, and return what it did.
+    async def step(self, inputs: Iterable[protocol.Input]) -> list[protocol.Output]:
+        self.send(inputs)
+        return await self.receive()
 
-        If that is much, `take_part` is given it in parts, and only the last part is returned.
-        """
+    def send(self, inputs: Iterable[protocol.Input]) -> None:
+        """Begin a step: give the script these inputs in order."""
         remaining, more = iter(inputs), True
         while more:
             chunk = list(islice(remaining, CHUNK))
@@ -125,6 +122,14 @@ class Host:
             self._last_delivery = chunk[-1].delivery if chunk else self._last_delivery
             if not self._transport.is_closing():
                 self._transport.write(_encode_lines(chunk) + (b"" if more else b"\n"))
+
+    async def receive(
+        self, take_part: Callable[[list[protocol.Output]], None] | None = None
+    ) -> list[protocol.Output]:
+        """End the step: return what the script did.
+
+        If that is much, `take_part` is given it in parts, and only the last part is returned.
+        """
         outputs: list[protocol.Output] = []
         items_left = limits.STEP_ITEMS
         while True:

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from io import FileIO
 from typing import Protocol
 
-from flowtape._recorder.platform.system import starting_process
+from flowtape._recorder.platform.system import starting_process, wide_pipe
 
 
 def start_python(module: str, *fds: int) -> "subprocess.Popen[bytes]":
@@ -51,7 +51,7 @@ class Process:
 
     def __init__(self, language: str) -> None:
         self.language = language
-        (reads, inputs), (replies, writes) = os.pipe(), os.pipe()
+        (reads, inputs), (replies, writes) = wide_pipe(), wide_pipe()
         self.inputs, self.replies = FileIO(inputs, "w"), FileIO(replies)
         with FileIO(reads), FileIO(writes, "w"):
             self._child = start_python(f"{__package__}.{language}.engine", reads, writes)

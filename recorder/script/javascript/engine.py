@@ -22,6 +22,15 @@ def _source(name: str) -> str:
         return file.read()
 
 
+def _encoded(json: str) -> bytes:
+    # The engine escapes only the surrogates that are alone, which UTF-8 cannot carry.
+    if "\\ud" in json:
+        from flowtape._recorder.values import well_formed_json
+
+        json = well_formed_json(json)
+    return json.encode()
+
+
 class Engine:
     def __init__(self, memory: int, plugin: str = "") -> None:
         self._context = context = Context()
@@ -49,7 +58,7 @@ class Engine:
         return self._context.eval_bytecode(self._context.compile(_source(name), name))
 
     def _send(self, commands: str) -> None:
-        self.outbox.add(commands.encode())
+        self.outbox.add(_encoded(commands))
 
     def _send_call(self, rest: str, prompt: str, length: int) -> bool:
         """Send a call whose long prompt crossed as it is, unless the binding cut it short."""
@@ -57,7 +66,7 @@ class Engine:
 
         if (len(prompt) if prompt.isascii() else len(prompt.encode("utf-16-le")) // 2) != length:
             return False
-        text = b'%b,"prompt":%b}' % (rest[:-1].encode(), encode(prompt))
+        text = b'%b,"prompt":%b}' % (_encoded(rest[:-1]), encode(prompt))
         if len(text) > limits.VALUE_CHARACTERS:
             return False
         self.outbox.add(text)

@@ -28,13 +28,10 @@
     return clone
   }
 
-  // stringify escapes only the surrogates that are alone, which UTF-8 cannot carry.
-  const LONE_SURROGATE = /\\(?:\\|ud[89a-f]..)/g
   function toJson(value) {
     const text = stringify(value)
     if (text.length > maxCharacters) throw new RangeError(`A value is longer than ${maxCharacters} characters as JSON`)
-    if (!text.includes('\\ud')) return text
-    return text.replace(LONE_SURROGATE, escape => (escape.length > 2 ? '\ufffd' : escape))
+    return text
   }
 
   const isPrimitive = value => Object(value) !== value
