@@ -51,24 +51,27 @@ class AwakeClock:
 class Deadline:
     """Enter it around each try. It raises TimeoutError; the total is shared by all the tries."""
 
-    def __init__(self, clock: AwakeClock, call: int, total: float, idle: float) -> None:
-        self._clock, self._total, self.idle = clock, total, idle
+    def __init__(
+        self, clock: AwakeClock, task: asyncio.Task[Any], call: int, total: float, idle: float
+    ) -> None:
+        self._clock, self._task, self._total, self.idle = clock, task, total, idle
         # Added to both limits where another machine keeps them.
         self.grace = 0.0
         self._used = self._began = 0.0
         # The last sign of life by the awake clock, and by the wall clock for other processes.
         self.call, self.last_sign, self.heard_at = call, 0.0, 0
 
-    async def __aenter__(self) -> None:
+    def __enter__(self) -> None:
         self.alive()
-        self._began = self.last_sign
-        self._timeout = await asyncio.timeout(None).__aenter__()
+        self._began, self._has_expired = self.last_sign, False
         self._clock.deadlines.add(self)
 
-    async def __aexit__(self, *error: Any) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._clock.deadlines.discard(self)
         self._used += self._clock.now() - self._began
-        await self._timeout.__aexit__(*error)
+        # A cancellation that someone else asked for as well goes on as one.
+        if self._has_expired and not self._task.uncancel() and kind is asyncio.CancelledError:
+            raise TimeoutError
 
     @property
     def left(self) -> float:
@@ -93,9 +96,9 @@ class Deadline:
 
     def expire_if_due(self, moment: float) -> bool:
         ends = min(self._began + self._total - self._used, self.last_sign + self.idle)
-        if is_due := ends + self.grace <= moment:
-            self._timeout.reschedule(0)
-        return is_due
+        if ends + self.grace <= moment:
+            self._has_expired = self._task.cancel()
+        return self._has_expired
 
 
 def seconds_of(milliseconds: Any) -> float | None:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from flowtape._recorder.engine.files.call import CallFiles
 
 SCHEMA_TRIES = 5
+_NO_FILES = nullcontext()
 
 
 class LiveCall:
@@ -48,8 +49,8 @@ class LiveCall:
         options = call.made.options
         self._schema = context.schema(options["schema"]) if "schema" in options else None
         self._backend, self._model = context.router.route(options)
-        self._deadline = Deadline(context.clock, call.number, *context.time_limits(options))
-        self._own_task = cast("asyncio.Task[Any]", asyncio.current_task(context.loop))
+        self._own_task = task = cast("asyncio.Task[Any]", asyncio.current_task(context.loop))
+        self._deadline = Deadline(context.clock, task, call.number, *context.time_limits(options))
         self._files: CallFiles | None = None
         if self._backend.tools != "none":
             from flowtape._recorder.engine.files.call import CallFiles
@@ -281,8 +282,9 @@ class LiveCall:
             return await backend.ask(task, self)
         answer: Any = UNSET
         try:
-            async with self._files.during_try() if self._files else nullcontext(), self._deadline:
-                answer = await backend.ask(task, self)
+            async with self._files.during_try() if self._files else _NO_FILES:
+                with self._deadline:
+                    answer = await backend.ask(task, self)
         except TimeoutError:
             raise BackendError("timeout", self._deadline.explain()) from None
         except asyncio.CancelledError:

@@ -147,15 +147,12 @@ class RemoteCall(LiveCall):
         during = self._files.during_try(is_elsewhere=True) if self._files else nullcontext()
         ending = Ending()
         try:
-            async with during, self._deadline:
-                ending = await remote.ending(partial(self._job, order))
-                await self._put_edits(ending)
-                if (
-                    ending.answer is UNSET
-                    and (task := asyncio.current_task())
-                    and task.cancelling()
-                ):
-                    raise asyncio.CancelledError
+            async with during:
+                with self._deadline:
+                    ending = await remote.ending(partial(self._job, order))
+                    await self._put_edits(ending)
+                    if ending.answer is UNSET and self._own_task.cancelling():
+                        raise asyncio.CancelledError
         except TimeoutError:
             raise BackendError("timeout", self._deadline.explain()) from None
         except parcels.TooLarge as error:

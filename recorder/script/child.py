@@ -8,7 +8,7 @@ import marshal
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from flowtape._recorder.platform.system import die_with_parent
@@ -37,10 +37,11 @@ class Outbox:
     """
 
     def __init__(self) -> None:
-        self.limit, self._total = sys.maxsize, 0
+        # `Parent.serve` sets these two. An engine may be older than its parent's pipes.
+        self.limit = sys.maxsize
         self.send: Callable[[bytes], None]
         self._items: list[bytes] = []
-        self._bytes = 0
+        self._bytes = self._total = 0
         self._lines: list[bytes] = []
         self._fd: int | None = None
         self._filed = 0
@@ -115,19 +116,14 @@ class Parent:
         os.chdir(cwd)
 
     def serve(
-        self,
-        feed: Callable[[bytes], None],
-        outbox: Outbox,
-        end_step: Callable[[], None] | None = None,
+        self, feed: Callable[[bytes], None], drain: Callable[[], Iterable[bytes]], outbox: Outbox
     ) -> None:
-        """Answer steps until the parent hangs up."""
+        """Answer steps until the parent hangs up. `drain` gives the rest of the outbox's reply."""
         outbox.limit, outbox.send = self.memory, self._send
         for line in self._inputs:
             signal.setitimer(signal.ITIMER_REAL, self.seconds)
             if line == b"\n":
-                if end_step:
-                    end_step()
-                for piece in outbox.reply():
+                for piece in drain():
                     self._send(piece)
             else:
                 feed(line)

@@ -79,15 +79,27 @@ def test_a_long_prompt_arrives_whole(flow, word):
 
 def test_a_step_waits_on_disk_or_if_there_is_none_in_memory(monkeypatch, tmp_path):
     monkeypatch.setattr(child, "LINE_BYTES", 10_000)
+    monkeypatch.setattr(child, "EARLY_BYTES", 50_000)
     for folder, is_small in ((tmp_path, True), (tmp_path / "missing", False)):
         monkeypatch.setattr(child, "_TEMPORARY", str(folder))
         outbox = child.Outbox()
         for _ in range(2):
+            outbox.send = (early := []).append
             peak = peak_of(lambda: [outbox.add(b"%5000d" % n) for n in range(200)])[1]  # noqa: B023
             assert (peak < 300_000) == is_small
-            lines = b"".join(outbox.reply()).split(b",\n")
+            assert 0 < sum(map(len, early)) < 50_000
+            lines = b"".join([*early, *outbox.reply()]).split(b",\n")
             assert [n for line in lines for n in json.loads(line)] == list(range(200))
     assert not list(tmp_path.glob("flowtape-*"))
+
+
+def test_a_script_that_dies_in_a_large_step_pays_for_nothing_and_replays(flow, monkeypatch):
+    monkeypatch.setenv("FLOWTAPE_SCRIPT_MEMORY_MB", "16")
+    flow.write_text(META + "const big = 'x'.repeat(1e5); for (;;) agent(big)")
+    run = flowtape.run(flow, backend=echo)
+    assert "more than 16 MB" in run.error and run.calls.live == 0
+    assert 0 < run.journal_bytes - 100_000 < child.EARLY_BYTES
+    assert flowtape.replay(run).identical and flowtape.audit(run).ok
 
 
 def test_a_run_that_was_loaded_outlasts_its_folder_and_notices_a_change(flow):

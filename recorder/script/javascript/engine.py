@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 # The extension itself: the `quickjs` package around it only adds threads, and 10 ms.
 from _quickjs import Context, JSException, Object
@@ -108,11 +108,12 @@ class Engine:
         except JSException as error:
             self._refused(str(error))
 
-    def drain(self) -> None:
+    def drain(self) -> Iterator[bytes]:
         failed = self._drain()
         # Running out of memory can be silent, or can surface as any error at all.
         if failed and peak_memory() > self._nearly_full:
             raise MemoryError
+        return self.outbox.reply()
 
 
 def main() -> None:
@@ -124,7 +125,7 @@ def main() -> None:
 
 def serve(parent: child.Parent, host: Engine) -> None:
     try:
-        parent.serve(host.feed, host.outbox, host.drain)
+        parent.serve(host.feed, host.drain, host.outbox)
     except (JSException, MemoryError):
         # The dialect catches all that a script can throw.
         os._exit(child.OUT_OF_MEMORY)

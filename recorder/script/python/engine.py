@@ -45,6 +45,6 @@ def main() -> None:
             outbox.file()
     exec(parent.plugin, {})
     try:
-        parent.serve(machine.feed, outbox)
+        parent.serve(machine.feed, outbox.reply, outbox)
     except MemoryError:
         os._exit(child.OUT_OF_MEMORY)
