@@ -21,12 +21,15 @@ EDITED = {
 }
 WRITTEN = {"over": b"x\r\ny\r\n", "mine-written": b"x\n"}
 EXPECTED = {*EDITED, *WRITTEN, "new"}
+PATCHED = {*EXPECTED, "gone", "from", "to"}
 
 
 @pytest.fixture
 def folder(cli):
     for name, content in (EDITED | WRITTEN).items():
         (cli.project / name).write_bytes(content)
+    cli.write("gone", "g\n")
+    cli.write("from", "f\n")
     git(cli.project, "init", "-q")
     return cli.project
 
@@ -60,19 +63,20 @@ def claudes_steps(folder):
     ]
 
 
-def codexs_steps():
-    patches = [f"*** Update File: {name}\n@@\n-b\n+B\n+C\n" for name in EDITED]
+def patches():
+    patches = [f"*** Update File: {name}\n@@\n-b\n+\tB\n+\tC\n" for name in EDITED]
     patches += [f"*** Add File: {name}\n+n\n+by hand\n" for name in (*WRITTEN, "new")]
     patches += ["*** Delete File: gone\n*** Update File: from\n*** Move to: to\n@@\n-f\n+t\n"]
-    texts = (json.dumps(f"*** Begin Patch\n{each}*** End Patch\n") for each in patches)
-    return [("exec", f"await tools.apply_patch({each})") for each in texts]
+    return [f"*** Begin Patch\n{each}*** End Patch\n" for each in patches]
+
+
+def codexs_steps():
+    return [("exec", f"await tools.apply_patch({json.dumps(each)})") for each in patches()]
 
 
 @both
 @loopback_only
 def test_claude_and_codex(cli, client, folder):
-    cli.write("gone", "g\n")
-    cli.write("from", "f\n")
     is_codex, respond = client.name == "codex", client.respond
     steps = codexs_steps() if is_codex else claudes_steps(folder)
 
@@ -86,7 +90,7 @@ def test_claude_and_codex(cli, client, folder):
         return reply
 
     client.respond = step_by_step
-    assert_proven_but_for_the_users(cli, EXPECTED | ({"gone", "from", "to"} if is_codex else set()))
+    assert_proven_but_for_the_users(cli, PATCHED if is_codex else EXPECTED)
 
 
 @pytest.mark.parametrize("agent", ["gemini", "opencode"], indirect=True)
@@ -106,3 +110,13 @@ def test_acp_agents(cli, agent, folder):  # noqa: F811
         "Done.",
     ]
     assert_proven_but_for_the_users(cli, EXPECTED, "--trust-project")
+
+
+@pytest.mark.parametrize("agent", ["opencode"], indirect=True)
+@loopback_only
+def test_opencodes_patch_tool_which_openais_models_get(cli, agent, folder):  # noqa: F811
+    config = cli.home / ".config/opencode/opencode.jsonc"
+    config.write_text(config.read_text().replace('"usual": {}', '"usual": {}, "gpt-5": {}'))
+    first, *rest = ([("apply_patch", {"patchText": each})] for each in patches())
+    agent.replies = [lambda _: type_in(folder) or first, *rest, "Done."]
+    assert_proven_but_for_the_users(cli, PATCHED, "--trust-project", "--model", "mock/gpt-5")

@@ -105,6 +105,7 @@ NO_END = "\\ No newline at end of file\n"
         (None, Written("n\n"), "n\n"),
         ("g\n", Replaced("g\n", ""), None),
         ("a\r\nb\r\n", Patched("@@ -1,2 +1,2 @@\n a\r\n-b\r\n+B\r\n"), "a\r\nB\r\n"),
+        ("\ta\n \n\tb\n", Patched("@@ -1,3 +1,3 @@\n a\n \n-b\n+B\n"), "\ta\n \n\tB\n"),
         ("a\nc", Patched(f"@@ -1,2 +1,2 @@\n a\n-c\n{NO_END}+c\n"), "a\nc\n"),
         ("a\nb\nc\n", Patched("@@ -0,0 +1 @@\n+0\n@@ -3 +4,2 @@\n-c\n+C\n+D\n"), "0\na\nb\nC\nD\n"),
     ],

@@ -45,7 +45,7 @@ class Replaced(NamedTuple):
 
 
 class Patched(NamedTuple):
-    """A unified diff, which must fit exactly."""
+    """A unified diff, which must fit where it says. OpenCode strips its lines' common indent."""
 
     diff: str
     moved_to: str | None = None
@@ -65,9 +65,18 @@ class Patched(NamedTuple):
             marked = re.findall(r"^([-+ ])(.*)(?:\n\\.*|(\n))", hunk[5], re.MULTILINE)
             old = [line + end for mark, line, end in marked if mark != comes]
             start = int(hunk[1 if goes == "-" else 3]) - bool(old)
-            if lines[start : start + len(old)] != old:
+            there = lines[start : start + len(old)]
+            pairs = [pair for pair in zip(there, old, strict=False) if "".join(pair).strip()]
+            indent = pairs[0][0].removesuffix(pairs[0][1]) if pairs else ""
+            if len(there) < len(old) or indent.strip() or any(a != indent + b for a, b in pairs):
                 return
-            lines[start : start + len(old)] = (x + end for mark, x, end in marked if mark != goes)
+            kept, new = iter(there), []
+            for mark, line, end in marked:
+                if mark == comes:
+                    new.append(indent * bool(line.strip()) + line + end)
+                elif (own := next(kept)) and mark != goes:
+                    new.append(own)
+            lines[start : start + len(old)] = new
         yield "".join(lines)
 
 

@@ -246,7 +246,7 @@ class Conversation(EventParser):
             )
         call.reported = described
         if use.access.edited and self.tools[id].state == "running":
-            self.report_edits(id, call.rewrites, call.claims)
+            self.report_edits(id, call.rewrites, self._profile.claims_of(call))
 
     def _write_tool(self, call: ToolCall) -> None:
         call.transcribed = True

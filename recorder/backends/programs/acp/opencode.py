@@ -20,6 +20,7 @@ from flowtape._recorder.backends.programs.client import Client
 from flowtape._recorder.backends.programs.config_files import table
 from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.backends.programs.process import find_program, run_folder
+from flowtape._recorder.backends.programs.rewrites import Claim, Patched, Written
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.project import home_folder, how_to_trust, is_repository, project_folders
@@ -152,6 +153,18 @@ class _OpenCode(Profile):
         if allowed and tool.command is not None:
             (self.folder / f"approved-{secrets.token_hex(8)}").write_bytes(tool.command.encode())
         return allowed
+
+    def claims_of(self, tool: ToolCall) -> Iterator[tuple[str, Claim]]:
+        """It asks for leave with a patch. One that it makes afterwards may hold others' changes."""
+        yield from tool.claims
+        given = tool.given
+        only = {"filePath": given.get("filepath"), "patch": given.get("diff")}
+        for each in given.get("files") or [only]:
+            match each:
+                case {"filePath": str(path), "patch": str(patch), "type": "add"}:
+                    yield from ((path, Written(text or "")) for text in Patched(patch).after(""))
+                case {"filePath": str(path), "patch": str(patch)}:
+                    yield path, Patched(patch, each.get("movePath"))
 
     def was_denied(self, tool: ToolCall) -> bool:
         if tool.fields["status"] == "failed":

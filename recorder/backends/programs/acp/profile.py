@@ -1,5 +1,6 @@
 """What the protocol leaves to each agent: how it starts, and which of its reports are true."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.tools import READING, ToolCall
 from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.rewrites import Claim
 from flowtape._recorder.journal import events as ev
 
 
@@ -50,6 +52,10 @@ class Profile:
     def completed(self, report: Event) -> Event:
         """Return a report of a tool call, with what the agent says elsewhere put in its place."""
         return report
+
+    def claims_of(self, tool: ToolCall) -> Iterator[tuple[str, Claim]]:
+        """Yield what an edit tool says that it does to each file."""
+        return tool.claims
 
     def was_denied(self, tool: ToolCall) -> bool:
         """Return whether a tool that has ended was kept from running by the agent's own rules."""
