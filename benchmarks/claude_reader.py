@@ -23,6 +23,7 @@ from flowtape._replay.claude.files import find
 ROUNDS = 9
 RUN_ID = "wf_00000000-000"
 AT = "2026-01-01T00:00:00.000Z"
+PREVIEW = 400
 ATTACHMENT_BYTES = (1000, 1200, 600, 14000, 1000, 300, 1000, 2800, 25000)
 REQUEST_BYTES = (17000, 1700, 8000, 1100, 4000)
 
@@ -36,7 +37,7 @@ def filler(size):
     return [entry] * (size // len(orjson.dumps(entry)))
 
 
-def transcript(agent, prompt):
+def transcript(agent, prompt, result):
     start = {"parentUuid": agent, "isSidechain": True, "agentId": agent}
     end = {"timestamp": AT, "cwd": "/project", "version": "2.1.358"}
     framed = f"[Workflow harness — computed task]\n  {prompt}"
@@ -48,7 +49,7 @@ def transcript(agent, prompt):
     message = {
         "id": f"msg_{agent}",
         "model": "claude-haiku-4-5",
-        "content": [{"type": "text", "text": "Done"}],
+        "content": [{"type": "text", "text": result}],
         "stop_reason": "end_turn",
         "usage": {"input_tokens": 100, "output_tokens": 20},
     }
@@ -59,25 +60,39 @@ def write_lines(path, rows):
     path.write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
 
 
-def build(folder, agents):
-    lines = []
-    for index in range(agents):
-        agent, prompt = f"a{index:016x}", f"Item {index}"
-        key = "v2:" + chained(chained("", "parallel", f"slot:{index}"), prompt, "{}")
-        lines.append({"type": "started", "key": key, "agentId": agent, "label": prompt})
-        lines.append({"type": "result", "key": key, "agentId": agent, "result": "Done"})
-        write_lines(folder / f"agent-{agent}.jsonl", transcript(agent, prompt))
-    write_lines(folder / "journal.jsonl", lines)
+def preview(text):
+    return text if len(text) <= PREVIEW else text[:PREVIEW] + "…"
+
+
+def build(folder, agents, prompt_end="", result_end=""):
+    """Each prompt and result is a few words, and then the given end."""
+    progress = []
+    with (folder / "journal.jsonl").open("wb") as journal:
+        for index in range(agents):
+            agent, label = f"a{index:016x}", f"Item {index}"
+            prompt, result = label + prompt_end, f"Done {index}{result_end}"
+            key = "v2:" + chained(chained("", "parallel", f"slot:{index}"), prompt, "{}")
+            for line in ({"type": "started", "label": label}, {"type": "result", "result": result}):
+                journal.write(orjson.dumps({**line, "key": key, "agentId": agent}) + b"\n")
+            write_lines(folder / f"agent-{agent}.jsonl", transcript(agent, prompt, result))
+            row = {"type": "workflow_agent", "index": index + 1, "agentId": agent, "state": "done"}
+            progress.append(
+                {**row, "promptPreview": preview(prompt), "resultPreview": preview(result)}
+            )
     script = (
         "export const meta = { name: 'wide', description: 'A fan-out' }\n"
         f"const items = Array.from({{ length: {agents} }}, (_, i) => `Item ${{i}}`)\n"
-        "return (await parallel(items.map(item => () => agent(item)))).length\n"
+        f"const end = {orjson.dumps(prompt_end).decode()}\n"
+        "const ask = item => agent(item + end).then(result => result.length)\n"
+        "return (await parallel(items.map(item => () => ask(item)))).length\n"
     )
-    progress = [
-        {"type": "workflow_agent", "index": index, "agentId": line["agentId"], "state": "done"}
-        for index, line in enumerate(lines[::2], 1)
-    ]
-    record = {"runId": RUN_ID, "script": script, "status": "completed", "result": agents}
+    record = {
+        "runId": RUN_ID,
+        "workflowName": "wide",
+        "script": script,
+        "status": "completed",
+        "result": agents,
+    }
     write_lines(folder / f"{RUN_ID}.json", [{**record, "workflowProgress": progress}])
 
 

@@ -1,6 +1,7 @@
 """What memory.py cannot do with one command: the library and the servers."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,32 @@ def library(script: str, text: str, cache: str) -> None:
     )
     assert sum(len(call.prompt) > args["prompt"] for call in run.calls) == args["calls"]
     assert run.calls.reused == (args["calls"] if cache else 0)
+    print(json.dumps({"run_id": run.run_id}))
+
+
+def edits(script: str, text: str) -> None:
+    """Record a run in which each agent edits a file of this folder, and answers in source code."""
+    import flowtape
+
+    args = json.loads(text)
+    sources = sorted(Path(os.__file__).parent.glob("*.py"))
+    code = "".join(each.read_text() for each in sources)
+
+    def piece(number: int, size: int) -> str:
+        return code[(start := number * size % (len(code) - size)) : start + size]
+
+    def file_of(number: int) -> Path:
+        return Path(f"{number % 100}/{number}.py")
+
+    async def backend(task: flowtape.Task) -> object:
+        with file_of(task.call).open("a") as file:
+            file.write(f"# Reviewed in call {task.call}\n")
+        return {"text": piece(task.call, args["result"])}
+
+    for number in range(1, args["calls"] + 1):
+        file_of(number).parent.mkdir(exist_ok=True)
+        file_of(number).write_text(piece(number, 4000))
+    run = flowtape.run(script, args=args, backend=backend, max_agents=args["calls"])
     print(json.dumps({"run_id": run.run_id}))
 
 
