@@ -2,7 +2,8 @@
 
     python benchmarks/memory.py [--calls 10000] [--runs flowtape] [--only resume 'usage*']
 
-Memory is the sum of the peaks of all of a command's processes. The default needs 9 GB of disk.
+Memory is the sum of the peaks of a command's processes that are alive at the same time. The default
+needs 9 GB of disk.
 """
 
 import argparse
@@ -76,7 +77,7 @@ class Bench:
     def row(self, name: str, *command: str | Path, needed: bool = False) -> str:
         if not (needed or self.wants(name)):
             return ""
-        cost, output = measure(command, cwd=self.project, env=self.environment)
+        cost, output = measure(command, cwd=self.project, env=self.environment, at_once=True)
         print(f"{name:<32} {cost.wall:7.2f} {cost.cpu:7.2f} {cost.megabytes:7.0f}", flush=True)
         shutil.rmtree(self.out, ignore_errors=True)
         return output

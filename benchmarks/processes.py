@@ -30,9 +30,12 @@ class Cost(NamedTuple):
 
 
 def measure(
-    command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str]
+    command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], at_once: bool = False
 ) -> tuple[Cost, str]:
-    """Run a command that leaves nothing running, and return its cost and its stdout."""
+    """Run a command that leaves nothing running, and return its cost and its stdout.
+
+    With `at_once`, memory adds up only the peaks of processes that were alive at the same time.
+    """
     if sys.platform == "linux":
         # Children that the command does not wait for become ours, so their cpu is not lost.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -41,7 +44,7 @@ def measure(
         process = subprocess.Popen(
             command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
         )
-        with _MemoryWatch(process.pid) as peaks:
+        with (watch := _MemoryWatch(process.pid)) as peaks:
             _, status, usage = os.wait4(process.pid, 0)
             wall = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -62,7 +65,8 @@ def measure(
     ):
         # On Linux a child's figure starts at this process's, so it says nothing.
         largest = 0
-    return Cost(wall, cpu, max(largest, sum(peaks.values())) / 2**20), output
+    total = watch.most_at_once if at_once else sum(peaks.values())
+    return Cost(wall, cpu, max(largest, total) / 2**20), output
 
 
 def median(costs: Sequence[Cost]) -> Cost:
@@ -79,7 +83,7 @@ class _MemoryWatch:
     """While entered, keeps the peak resident bytes of a process and each descendant, by pid."""
 
     def __init__(self, root: int) -> None:
-        self._root = root
+        self._root, self.most_at_once = root, 0
         self._peaks: dict[int, int] = {}
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._watch)
@@ -94,14 +98,19 @@ class _MemoryWatch:
 
     def _watch(self) -> None:
         while not self._finished.wait(_SAMPLE_SECONDS):
-            self._sample(self._root)
+            self.most_at_once = max(self.most_at_once, self._sample(self._root))
 
-    def _sample(self, pid: int) -> None:
+    def _sample(self, pid: int, parents: int = 0) -> int:
+        """Return the sum of the peaks of a process and its living descendants."""
+        peak = total = 0
         # A process can end between any two reads.
         with suppress(OSError):
             for line in Path(f"/proc/{pid}/status").read_text().splitlines():
                 if line.startswith("VmHWM:"):
-                    self._peaks[pid] = int(line.split()[1]) * 1024
+                    peak = self._peaks[pid] = int(line.split()[1]) * 1024
+            # Until a new process has loaded its program, it shows its parent's memory.
+            total = 0 if peak == parents else peak
             for thread in Path(f"/proc/{pid}/task").iterdir():
                 for child in (thread / "children").read_text().split():
-                    self._sample(int(child))
+                    total += self._sample(int(child), peak)
+        return total
