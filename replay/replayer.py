@@ -21,6 +21,7 @@ from flowtape._recorder.script.children import MissingChild, failure_of
 from flowtape._recorder.script.drive import drive
 from flowtape._recorder.script.host import DEATHS, Host
 from flowtape._recorder.script.source import Script, recorded_script
+from flowtape._replay.batches import next_deliveries
 from flowtape._replay.compare.divergence import (
     QUOTE_LENGTH,
     Divergence,
@@ -169,21 +170,12 @@ class RecordedAnswers:
         if self.outcome or self._unanswerable:
             return None
         # If the recorded host died, send one input a step: a step's commands die with its host.
-        batch = self._next_deliveries(1 if self._died else BATCH)
+        batch = next_deliveries(self._attempt, self._delivered, 1 if self._died else BATCH)
         if self._find_child:
             # A file is loaded only once the script itself has asked for it.
             batch[1:] = takewhile(lambda event: not isinstance(event, ev.ChildLoaded), batch[1:])
         self._delivered += len(batch)
         return map(self._input, batch) if batch else None
-
-    def _next_deliveries(self, most: int) -> list[ev.Delivery]:
-        batch = self._attempt.deliveries[self._delivered : self._delivered + most]
-        for count, event in enumerate(batch, 1):
-            if isinstance(event, ev.Answered | ev.Reused):
-                most -= self._attempt.calls[event.call - 1].weight
-            if most <= 0:
-                return batch[:count]
-        return batch
 
     def _input(self, event: ev.Delivery) -> protocol.Input:
         if isinstance(event, ev.ChildLoaded) and self._find_child and event.child in self._asked:

@@ -63,7 +63,8 @@ def shared_copy(
     copier = _Copier(
         scrubber, attachments, folder, content=content, exact_times=bool(run.created.nonce)
     )
-    copied = list(_set_aside(copier.events(map(whole, events))))
+    # The copy's second line counts what the rest lack, so they must wait, but not in memory.
+    copied = list(map(stored.Scratch().set_aside, copier.events(map(whole, events))))
     removed = +(copier.removed + scrubber.removed)
     removed += Counter(unknown_events=sum(map(len, run.unknown_events.values())))
     mark = ev.Redacted(
@@ -75,16 +76,6 @@ def shared_copy(
     # event in the attempts that a fork inherited, so a fork has it last as well.
     copied = [copied[0], mark, *copied[1:], *([mark] if run.created.parent else [])]
     return Copy(mark=mark, events=copied, transcripts=copier.transcripts, contents=copier.contents)
-
-
-def _set_aside(events: Iterable[ev.Event]) -> Iterator[ev.Event]:
-    """The copy's second line counts what the rest lack, so they must wait, but not in memory."""
-    scratch, size = stored.Scratch(), 0
-    for event in events:
-        line = msgspec.json.encode(event) if stored.has_content(event) else b""
-        if len(line) > stored.LONG_LINE and (size := size + len(line)) > stored.HELD_BYTES:
-            scratch.take(event, line)
-        yield event
 
 
 class _Copier:

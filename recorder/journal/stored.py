@@ -70,7 +70,8 @@ class Stored:
         return getattr(event, _FIELDS[type(event)])
 
     def __eq__(self, other: object) -> bool:
-        return other is self or bool(self.load() == loaded(other))
+        is_same_line = isinstance(other, Stored) and other.hash == self.hash
+        return is_same_line or bool(self.load() == loaded(other))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return loaded, (self.load(),)
@@ -115,7 +116,16 @@ class Scratch:
 
     def __init__(self) -> None:
         self._file: LineFile | None = None
-        self._size = 0
+        self._size = self._offered = 0
+
+    def set_aside(self, event: T) -> T:
+        """Take an event's content if it is long, once a few megabytes have been left in memory."""
+        line = msgspec.json.encode(event) if has_content(event) else b""
+        if len(line) > LONG_LINE:
+            self._offered += len(line)
+            if self._offered > HELD_BYTES:
+                self.take(event, line)
+        return event
 
     def take(self, event: object, line: bytes) -> Stored | None:
         """Move an event's content here. Where there is no room for it, it stays in memory."""

@@ -59,6 +59,8 @@ def import_run(client_run: ClientRun, context: Context) -> tuple[Change, Recordi
         written = len(journal.recording.events)
         for event, line in islice(zip(merged.events, merged.lines(), strict=True), written, None):
             journal.recording.add_line(event, line)
+            if journal.recording.to_unload:
+                journal.flush()
         journal.sync()
         journal.save_summary()
     return "updated" if stored.run.attempts else "new", journal.recording

@@ -18,6 +18,7 @@ from flowtape._recorder.platform.blocking import wait_for
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.source import recorded_script
 from flowtape._recorder.text import count
+from flowtape._replay.batches import next_deliveries
 from flowtape._replay.claude.convert import keys
 from flowtape._replay.claude.convert.find_script import MISSING_CHILD
 from flowtape._replay.claude.convert.keys import Scheme
@@ -43,22 +44,30 @@ class _KeyReplay:
 
     def __init__(self, run: Run, attempt: Attempt, scheme: Scheme) -> None:
         self._run, self._attempt, self.scheme = run, attempt, scheme
-        self._delivered = 0
+        self._delivered, self._has_strayed = 0, False
         self._calls: list[ev.CallMade] = []
         self.matched: list[int] = []
         # Calls that are as the script makes them, but for their key; and those that are not.
         self.rekeyed: list[int] = []
         self.changed: list[int] = []
 
-    async def exchange(self, commands: list[protocol.Output]) -> Sequence[protocol.Input] | None:
+    def take_part(self, commands: list[protocol.Output]) -> None:
         calls, launch = self._attempt.calls, self._attempt.started.launch
-        for command in commands:
+        for command in () if self._has_strayed else commands:
             if isinstance(command, ev.CallMade) and command.call <= len(calls):
                 self._calls.append(command)
-                differs = calls[command.call - 1].prompt != command.prompt
-                if differs and not (launch and launch.followed):
-                    return None
-        batch = self._attempt.deliveries[self._delivered : self._delivered + BATCH]
+                # The recorded prompt may be on disk, and then this one need not stay in memory.
+                if (recorded := calls[command.call - 1].made.prompt) == command.prompt:
+                    command.prompt = recorded
+                elif not (launch and launch.followed):
+                    self._has_strayed = True
+                    return
+
+    async def exchange(self, commands: list[protocol.Output]) -> Sequence[protocol.Input] | None:
+        self.take_part(commands)
+        if self._has_strayed:
+            return None
+        batch = next_deliveries(self._attempt, self._delivered, BATCH)
         self._delivered += len(batch)
         return [self._input(event) for event in batch] or None
 
@@ -76,7 +85,7 @@ class _KeyReplay:
         for call, came in zip(self._attempt.calls, self._calls, strict=False):
             if (made := call.made).client_key is None:
                 continue
-            if call.prompt != came.prompt:
+            if made.prompt != came.prompt:
                 self.changed.append(made.call)
             else:
                 fits = made.client_key == came.client_key

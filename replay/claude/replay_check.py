@@ -53,9 +53,8 @@ def last_difference(
         return divergences.describe(attempt.outcome, outcome)
     calls = (command for command in issued if isinstance(command, ev.CallMade))
     for recorded, came in zip(attempt.calls, calls, strict=False):
-        was = whole(recorded.made)
-        if recorded.made.line and replay_key(was) != replay_key(came):
-            return divergences.describe(was, came)
+        if recorded.made.line and replay_key(recorded.made) != replay_key(came):
+            return divergences.describe(whole(recorded.made), came)
     if attempt.started.launch and attempt.started.launch.logs:
         theirs = [line.text for line in attempt.logs]
         ours = [command.text for command in issued if isinstance(command, ev.Logged)]

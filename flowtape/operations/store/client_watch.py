@@ -24,6 +24,7 @@ from flowtape._replay.claude.files import find
 from flowtape._replay.claude.files.client_process import ClientProcess
 from flowtape._replay.claude.files.places import state_of
 from flowtape._replay.claude.files.read import gather
+from flowtape._replay.claude.files.spill import digest_of
 from flowtape.operations import lookup
 
 # Reading takes longer as a run grows. This keeps it to a fifth of the time.
@@ -142,7 +143,7 @@ def _identified(reading: Recording) -> Iterator[tuple[Hashable, ev.Event | ev.Un
         names = ("call", "id", "state", "agent", "phase", "title", "text", "code", "timer", "child")
         key = (attempt, type(event), *(getattr(event, name, None) for name in names))
         if type(event) is ev.CallMade:
-            key += (event.label, event.prompt)
+            key += (event.label, digest_of(event.prompt))
         repeats[key] += 1
         yield (key, repeats[key]), event
 

@@ -16,6 +16,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.keys import KEYED_OPTIONS, Keys, content_id
 from flowtape._recorder.journal.model import Attempt, CallRef
 from flowtape._recorder.journal.storage.writer import MemoryWriter
+from flowtape._recorder.journal.stored import loaded
 from flowtape._recorder.journal.views.summary import failed_calls
 from flowtape._recorder.settings import Settings
 from flowtape._recorder.workspace.agent_types import find_definition
@@ -146,17 +147,12 @@ class EventWriter:
         if "agentType" in made.options:
             made.definition = self._definition(str(made.options["agentType"]))
         # A call whose prompt or options are unknown gets no key, so it is never reused wrongly.
-        is_bare = (
-            client_call
-            and client_call.prompt is not None
-            and _is_text(client_call)
-            and not client_call.is_cut
-        )
         if (asked and client_call not in self._unconfirmed) or (
-            is_bare and KEYED_OPTIONS.isdisjoint(made.options)
+            client_call and _is_bare(client_call) and KEYED_OPTIONS.isdisjoint(made.options)
         ):
-            made.key = self._keys.of(made, made.prompt)
+            made.key = self._keys.of(made, loaded(made.prompt))
         self._journal.append(made)
+        self._journal.flush()
 
     def _definition(self, agent_type: str) -> str | None:
         if agent_type not in self._definitions:
@@ -211,6 +207,7 @@ class EventWriter:
             elif client_call.done:
                 client_call.origin = CallRef(self._run.latest.number, call)
         self._journal.append(answer)
+        self._journal.flush()
 
     def _stored_result(self, client_call: ClientCall) -> CallRef | None:
         return self._results.get(client_call.tries[-1].id) if client_call.tries else None
@@ -308,6 +305,8 @@ def has_only_previews(attempt: Attempt) -> bool:
     return any(notice.code == PREVIEWS for notice in attempt.notices)
 
 
-def _is_text(client_call: ClientCall) -> bool:
-    """Only a call with a schema, which the files do not show, gives anything else."""
-    return not client_call.done or isinstance(client_call.value, str)
+def _is_bare(client_call: ClientCall) -> bool:
+    if client_call.prompt is None or client_call.is_cut:
+        return False
+    # Only a call with a schema, which the files do not show, gives anything but text.
+    return not client_call.done or isinstance(loaded(client_call.value), str)

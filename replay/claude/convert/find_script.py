@@ -12,6 +12,7 @@ from flowtape._recorder.account import user_of
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.stored import loaded
 from flowtape._recorder.project import claude_home
 from flowtape._recorder.script.children import failure_of, find_child
 from flowtape._recorder.script.host import DEATHS
@@ -263,7 +264,7 @@ def _omissions_in(launch: ClientLaunch, trace: Trace) -> Iterator[Omission]:
     if not trace.followed and any(map(_is_refused, options)):
         message = "A call has a malformed option. Claude Code refuses those and records nothing."
         yield Omission("unrepeatable", message)
-    prompts = (s.prompt for s in trace.steps if isinstance(s, ev.CallMade))
+    prompts = (loaded(s.prompt) for s in trace.steps if isinstance(s, ev.CallMade))
     if not trace.followed and any(map(engine_messages.has_our_wording, prompts)):
         yield Omission("unrepeatable", "A prompt quotes an error whose wording was not recorded.")
     if not trace.followed:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.stored import loaded
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.drive import Answers, drive
 from flowtape._recorder.script.host import Host
@@ -77,7 +78,8 @@ class FlatChain:
         # keys.js cannot know the flat order, so in `client_key` it sends what it would hash: the
         # options, one line for each way in which a client version has written them.
         forms = dict.fromkeys((call.client_key or "").split("\n")[: self._generations])
-        texts = (f"{self._at}\0{call.prompt}\0{options}" for options in forms)
+        prompt = loaded(call.prompt)
+        texts = (f"{self._at}\0{prompt}\0{options}" for options in forms)
         keys = [KEY_PREFIX + sha256(text.encode()).hexdigest() for text in texts]
         return next((key for key in keys if self._is_recorded(call, key)), keys[0])
 

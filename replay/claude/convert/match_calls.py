@@ -8,7 +8,8 @@ transcripts' clock.
 import heapq
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 from typing import Literal
@@ -17,17 +18,20 @@ from msgspec import Struct
 
 from flowtape._recorder.errors import ScriptError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.stored import bytes_on_disk, loaded
 from flowtape._recorder.script import protocol
 from flowtape._recorder.script.source import Script
 from flowtape._replay.claude.convert.keys import FlatChain, Scheme, traced_input
 from flowtape._replay.claude.files.journal import UNKNOWN_FAILURE
 from flowtape._replay.claude.files.model import ClientCall, ClientLaunch
+from flowtape._replay.claude.files.spill import Spill, digest_of
 from flowtape._replay.claude.files.transcripts import plain_lines
 
 # Cached results come as they first came, after any child workflow; or, from some clients, at once.
 CacheOrder = Literal["recorded", "asked"]
 
 BATCH = 512
+BATCH_BYTES = 1 << 20
 CALL_CAP = 1000
 OVER_THE_CAP = ev.Failure(kind="limit", message=f"Workflow agent() call cap reached ({CALL_CAP}).")
 # A script that only polls would never end.
@@ -72,23 +76,29 @@ class CallIndex:
     """Client calls by key and by prompt. Each is taken once."""
 
     def __init__(self, client_calls: Iterable[ClientCall]) -> None:
-        self.left = set(client_calls := list(client_calls))
+        self._all = list(client_calls)
+        self.left = set(self._all)
         self._by_key: dict[str | None, deque[ClientCall]] = defaultdict(deque)
-        self._by_prompt: dict[str, deque[ClientCall]] = defaultdict(deque)
-        self._by_preview: dict[str, deque[ClientCall]] = defaultdict(deque)
-        for client_call in client_calls:
+        for client_call in self._all:
             self._by_key[client_call.key].append(client_call)
+
+    @cached_property
+    def _by_text(self) -> dict[Hashable, deque[ClientCall]]:
+        """By a prompt's digest, or by a preview's start. Where all keys fit, it is never made."""
+        found: dict[Hashable, deque[ClientCall]] = defaultdict(deque)
+        for client_call in self._all:
             if client_call.prompt is not None:
-                self._by_prompt[plain_lines(client_call.prompt)].append(client_call)
+                found[digest_of(plain_lines(client_call.prompt))].append(client_call)
             elif client_call.preview is not None:
-                self._by_preview[_start_of(client_call.preview)].append(client_call)
+                found[_start_of(client_call.preview)].append(client_call)
+        return found
 
     def with_key(self, call: ev.CallMade) -> ClientCall | None:
         return self._take(self._by_key.get(call.client_key))
 
     def with_prompt(self, call: ev.CallMade) -> ClientCall | None:
-        client_call = self._take(self._by_prompt.get(plain_lines(call.prompt)))
-        return client_call or self._take(self._by_preview.get(_start_of(call.prompt)))
+        client_call = self._take(self._by_text.get(digest_of(plain_lines(call.prompt))))
+        return client_call or self._take(self._by_text.get(_start_of(call.prompt)))
 
     def _take(self, client_calls: deque[ClientCall] | None) -> ClientCall | None:
         while client_calls:
@@ -100,7 +110,7 @@ class CallIndex:
 
 def _start_of(prompt: str) -> str:
     """Return a prompt's start, short enough that the run file's preview of it gives the same."""
-    return " ".join(prompt.lstrip()[:150].split())
+    return " ".join(loaded(prompt).lstrip()[:150].split())
 
 
 class CallMatcher:
@@ -137,11 +147,21 @@ class CallMatcher:
         self._timers: list[tuple[int, int]] = []
         self._cleared: set[int] = set()
         self._sent: list[Delivery] = []
+        self._parts: list[protocol.Output] = []
+        self._spill = Spill()
         self._clock, self._idle_timers, self._any_key_fits = launch.at, 0, False
         # Several results can go in one step if nothing that they wake could come between them.
         self._batch = 1 if earlier or _WAITS_FOR_MORE.search(script.body) else BATCH
 
+    def take_part(self, commands: list[protocol.Output]) -> None:
+        for command in commands:
+            if isinstance(command, ev.CallMade):
+                command.prompt = self._spill.prompt(command.prompt)
+        self._parts += commands
+
     async def exchange(self, commands: list[protocol.Output]) -> Sequence[protocol.Input] | None:
+        self.take_part(commands)
+        commands, self._parts = self._parts, []
         unrecorded = deque(self._sent)
         for after, woken in groupby(commands, lambda command: getattr(command, "after", 0)):
             while unrecorded and unrecorded[0].delivery <= after:
@@ -231,9 +251,11 @@ class CallMatcher:
         while self._timers and self._timers[0][1] in self._cleared:
             heapq.heappop(self._timers)
         results: list[Delivery] = []
+        room = BATCH_BYTES
         while len(results) < self._batch and self._endings and self._endings[0] in self._waiting:
-            if self._timer_wins(self._endings[0]):
+            if room <= 0 or self._timer_wins(self._endings[0]):
                 break
+            room -= bytes_on_disk(self._endings[0].value)
             results.append(self._end(self._endings.popleft()))
         return results or self._when_no_result_is_due()
 
@@ -300,7 +322,7 @@ class CallMatcher:
             delivery=delivery, call=given.number, value=None, error=error, throws=given.throws
         )
         if client_call := given.client_call:
-            result.value, result.note = ev.present(client_call.value), client_call.salt
+            result.value, result.note = ev.present(loaded(client_call.value)), client_call.salt
             requests = (each for try_ in client_call.tries for each in try_.requests)
             result.spent = sum(each.usage.output_tokens for each in requests)
         return result

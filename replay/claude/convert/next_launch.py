@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.script.source import Script
@@ -39,7 +40,7 @@ class _Resume(CallMatcher):
             rows.decode(line, rows.JournalLine)
             for line in rows.lines_of(run.path / "journal.jsonl")
         )
-        self._last_lines = {line.key: line for line in lines if line}
+        self._last_lines = {line.key: replace(line, result=None) for line in lines if line}
         self._reusing, self._after_failure = True, False
         self._cut_off: list[ev.CallMade] = []
         self.runs_any = False

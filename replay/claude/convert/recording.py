@@ -68,7 +68,11 @@ def recording_of(client_run: ClientRun, context: Context, path: Path | None = No
         session=client_run.session,
         missing=tuple(dict.fromkeys(missing)),
     )
-    return Recording.of([created, *new_events(journal)], path or client_run.path)
+    chained = MemoryWriter(Recording.empty(path or client_run.path))
+    for event in (created, *new_events(journal)):
+        chained.append(event)
+        chained.flush()
+    return chained.recording
 
 
 def spending_of(client_run: ClientRun, context: Context) -> Recording:

@@ -141,15 +141,17 @@ def _client_call_of(call: Call) -> ClientCall:
     starts = (try_.started for try_ in source.tries)
     is_whole = bool(made.key) or any(try_.started.transcript for try_ in source.tries)
     threw = isinstance(call.answer, ev.Answered) and call.answer.throws
+    # Not `source.value`, which would load it.
+    value = source.answer.value if isinstance(source.answer, ev.Answered) else None
     return ClientCall(
         key=made.client_key,
         salt=made.client_salt,
         label=made.label,
         phase=made.phase,
-        prompt=call.prompt if is_whole else None,
-        preview=call.prompt or None,
+        prompt=made.prompt if is_whole else None,
+        preview=made.prompt or None,
         tries=[ClientTry(start.agent, started=start.at) for start in starts if start.agent],
-        value=source.value if source.state == "done" or source.value is not None else UNSET,
+        value=value if source.state == "done" or value is not None else UNSET,
         failure=call.error,
         throws=threw or (None if _may_have_thrown(call) else False),
         opened=source.made_index,

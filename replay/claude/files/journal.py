@@ -7,7 +7,6 @@ never extends its chain twice from one place.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from flowtape._replay.claude.files.model import (
     Omission,
 )
 from flowtape._replay.claude.files.resumes import Chain
+from flowtape._replay.claude.files.spill import Spill
 
 _KINDS = ("started", "result", "failed")
 UNSTARTED = "result-without-start"
@@ -35,7 +35,8 @@ UNKNOWN_FAILURE = ev.Failure(kind="agent", message=UNEXPLAINED)
 class Journal:
     """The lines that are known, and the numbers of those that should be and cannot be read."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, spill: Spill) -> None:
+        self._spill = spill
         self.lines: list[rows.JournalLine] = []
         self.unreadable: list[int] = []
         # The hash of the first launch's script and args.
@@ -53,7 +54,8 @@ class Journal:
             if not (line.key or line.agent_id) or (line.type == "result") == (line.result is UNSET):
                 return False
             try:
-                line.result = line.result if line.result is UNSET else values.plain(line.result)
+                if line.result is not UNSET:
+                    line.result = self._spill.value(values.plain(line.result))
             except values.UnfitValue:
                 return False
             self.lines.append(line)
@@ -116,9 +118,8 @@ class CallSorter:
             )
             if not place and try_.answer is not UNSET and not try_.failure:
                 before = max(bisect_left(starts, try_.ended) - 1, index)
-                with suppress(values.UnfitValue):
-                    call.value = values.plain(try_.answer)
-                    call.closed = before + ends[try_.ended] / (len(unjournalled) + 1)
+                call.value = try_.answer
+                call.closed = before + ends[try_.ended] / (len(unjournalled) + 1)
             (self._launch_of(try_) or self._launches[0]).client_calls.append(call)
             self.by_agent[try_.id] = call
         return place + len(unjournalled)
@@ -210,7 +211,7 @@ def settle_failures(launch: ClientLaunch) -> None:
     times = list(accumulate((at for _, at in ends), max))
     for call in launch.client_calls:
         if call.done:
-            if call.value == "" and call.tries and call.tries[-1].stopped:
+            if call.tries and call.tries[-1].stopped and call.value == "":
                 call.failure = ev.Failure(kind="agent", message=call.tries[-1].stopped)
             continue
         if call.tries and call.tries[-1].failure:

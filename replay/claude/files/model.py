@@ -1,4 +1,7 @@
-"""What Claude Code's files say about a run. Nothing here comes from running its script."""
+"""What Claude Code's files say about a run. Nothing here comes from running its script.
+
+A large run's prompts and results are on disk (see `spill`).
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,8 @@ class ClientTry(Struct, gc=False):
     model: str | None = None
     requests: list[ev.RequestMade] = []
     tools: dict[str, ev.ToolUsed] = {}
-    # The answer, or the API error, that the transcript ends with.
+    # The answer, or the API error, that the transcript ends with. An answer is kept only where
+    # there is no journal.
     answer: Any = UNSET
     failure: ev.Failure | None = None
     # Why the agent was ended after a tool call, with no chance to answer.

@@ -24,6 +24,7 @@ from flowtape._replay.claude.files.journal import CallSorter, Journal, settle_fa
 from flowtape._replay.claude.files.model import ClientLaunch, ClientRun, ClientTry, Omission
 from flowtape._replay.claude.files.rows import RunFile
 from flowtape._replay.claude.files.session import Session
+from flowtape._replay.claude.files.spill import Spill
 from flowtape._replay.claude.files.transcripts import read_try
 
 PREVIEWS = "previews-only"
@@ -35,9 +36,12 @@ def gather(
     if files.problem:
         raise JournalError(files.problem)
     record = run_file.read_run_file(files.run_file) if files.run_file else None
-    journal = Journal(files.journal)
+    journal = Journal(files.journal, spill := Spill())
     redact = redactor_for(context.environment)
-    client_tries = {id: read_try(id, path, redact) for id, path in files.transcripts.items()}
+    client_tries = {
+        id: _lightened(read_try(id, path, redact), spill, needs_answer=not journal.lines)
+        for id, path in files.transcripts.items()
+    }
     sessions = [session_at(path) for path in files.sessions]
     run_id = _run_id(files, record, sessions, client_tries) or _made_up_id(
         files, journal, client_tries
@@ -67,6 +71,15 @@ def gather(
     launches[-1].omissions += _session_omissions(sessions, told_of_it)
     session = next((try_.session for try_ in client_tries.values() if try_.session), None)
     return ClientRun(run_id, files.path, session, launches, missing)
+
+
+def _lightened(try_: ClientTry, spill: Spill, *, needs_answer: bool) -> ClientTry:
+    answer, try_.answer = try_.answer, UNSET
+    try_.prompt = try_.prompt and spill.prompt(try_.prompt)
+    if needs_answer:
+        with suppress(values.UnfitValue):
+            try_.answer = spill.value(run_file.plain_or_unset(answer))
+    return try_
 
 
 def _run_id(

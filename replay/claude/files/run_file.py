@@ -10,6 +10,7 @@ from msgspec import UNSET
 from flowtape._recorder import values
 from flowtape._recorder.backends.messages import ANSWER_TOOL
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.stored import loaded
 from flowtape._replay.claude.files import rows
 from flowtape._replay.claude.files.journal import UNKNOWN_FAILURE
 from flowtape._replay.claude.files.model import ClientCall, ClientLaunch, ClientTry, Omission
@@ -142,16 +143,18 @@ def _fail(call: ClientCall, row: rows.ProgressRow) -> None:
 
 
 def _compare_result(call: ClientCall, row: rows.ProgressRow, launch: ClientLaunch) -> None:
-    if row.result_preview is None or row.result_preview == call.value:
+    if row.result_preview is None or row.result_preview == (value := loaded(call.value)):
         return
     is_cut = row.result_preview.endswith(("…", "..."))
-    if isinstance(call.value, str):
+    if isinstance(value, str):
+        if is_cut and value.startswith(row.result_preview.rstrip(".…")):
+            return
         # The client may put a note before a result, and escape some of its punctuation.
-        preview, whole = (_NOT_WORDS.sub("", text) for text in (row.result_preview, call.value))
+        preview, whole = (_NOT_WORDS.sub("", text) for text in (row.result_preview, value))
         agrees = preview in whole if is_cut else whole.endswith(preview)
     else:
         try:
-            agrees = values.parse(row.result_preview) == call.value
+            agrees = values.parse(row.result_preview) == value
         except values.UnfitValue:
             agrees = True
     if not agrees:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from flowtape._recorder import prices
 from flowtape._recorder.backends import messages
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.stored import loaded
 from flowtape._recorder.redaction import Redact
 from flowtape._recorder.values import well_formed_json
 from flowtape._recorder.workspace import shell
@@ -236,7 +237,7 @@ def is_prompt(recorded: str, call: ev.CallMade) -> bool:
 
 def plain_lines(prompt: str) -> str:
     """The client's frame makes every kind of line break a line feed."""
-    return _LINE_BREAK.sub("\n", prompt)
+    return _LINE_BREAK.sub("\n", loaded(prompt))
 
 
 def _tool(block: rows.Block, at: int, redact: Redact) -> ev.ToolUsed:
