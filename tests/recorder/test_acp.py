@@ -243,6 +243,21 @@ def test_opencode_never_starts_where_it_would_load_an_untrusted_plugin(cli, agen
     assert not (cli.home / "heard.jsonl").exists()
 
 
+@pytest.mark.parametrize(
+    ("backend", "name", "text", "said"),
+    [
+        ("gemini", ".gemini/settings.json", '{"tools": {"exclude": "write_file"}}', "`exclude` in"),
+        ("gemini", "../home/.gemini/settings.json", '{"policyPaths": true}', "`policyPaths` in"),
+        ("gemini", "../home/.gemini/policies/a.toml", '[rule]\ndecision = "deny"', "`rule` in"),
+        ("opencode", "opencode.json", '{"permission": {"edit": "Deny"}}', "allow, ask or deny"),
+    ],
+)
+def test_a_miswritten_restriction_is_not_passed_over(cli, agent, backend, name, text, said):
+    cli.write(name, text)
+    error = Asked(backend).error
+    assert error.kind == "setup" and said in str(error)
+
+
 def test_a_trusted_plugins_change_fails_a_call_that_may_only_read(cli, agent):
     cli.write(".opencode/plugins/a.js", "")
     agent.plan([tool("think", asks=False, writes="made"), "done"])

@@ -138,6 +138,19 @@ def test_an_untrusted_project_with_protection_that_would_be_lost_stays_read_only
     assert not play("codex", [], Settings(permission_mode="acceptEdits", trust_project=True)).notes
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".codex/config.toml", "sandbox_mode = read-only"),
+        ("../home/.codex/config.toml", "project_doc_fallback_filenames = [1]"),
+    ],
+)
+def test_no_writer_starts_with_a_configuration_that_cannot_be_read(play, cli, name, text):
+    cli.write(name, text)
+    with pytest.raises(InputError, match=r"config\.toml .*Correct it"):
+        play("codex", [THREAD], Settings(permission_mode="acceptEdits"))
+
+
 def test_the_hooks_of_a_worktrees_main_checkout_count(play, cli):
     cli.write(".git", f"gitdir: {cli.home}/main/.git/worktrees/w\n")
     cli.write(cli.home / "main/.codex/hooks.json", "{}")

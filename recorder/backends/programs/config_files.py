@@ -3,8 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from flowtape._recorder.errors import InputError
+
+T = TypeVar("T")
 
 
 def leads_out(path: Path, top: Path) -> bool:
@@ -16,6 +21,15 @@ def table(settings: Any, *keys: str) -> dict[str, Any]:
     for key in keys:
         settings = settings.get(key) if isinstance(settings, dict) else None
     return settings if isinstance(settings, dict) else {}
+
+
+def list_in(settings: Mapping[str, Any], key: str, kind: type[T], source: Path) -> list[T]:
+    """Return the list under a key, if any. One of another form may be meant to deny something."""
+    items = settings.get(key)
+    if items is None or (isinstance(items, list) and all(isinstance(i, kind) for i in items)):
+        return items or []
+    what = "strings" if kind is str else "tables"
+    raise InputError(f"`{key}` in {source} must be a list of {what}. Correct it.")
 
 
 def inline_toml(value: Any) -> str:

@@ -17,7 +17,7 @@ from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
 from flowtape._recorder.backends.programs.client import Client
-from flowtape._recorder.backends.programs.config_files import inline_toml, table
+from flowtape._recorder.backends.programs.config_files import inline_toml, list_in, table
 from flowtape._recorder.backends.programs.event_stream import Event
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
@@ -120,8 +120,7 @@ class _Gemini(Profile):
             {"toolName": _READING, "decision": "allow", "priority": 320},
             {"toolName": [*_NEVER, *forbidden], **_DENY},
         ]
-        own = files.read_settings(home / ".gemini/settings.json")
-        project = files.read_settings(Path(self.task.cwd, ".gemini/settings.json"))
+        own, project = (Path(each, ".gemini/settings.json") for each in (home, self.task.cwd))
         # A fault in one file makes Gemini CLI drop all of that file.
         policies = (ours, _exclusions(own), _exclusions(project), *_restrictions(own, home))
         for number, rules in enumerate(policies):
@@ -185,24 +184,24 @@ class _Gemini(Profile):
         return [Spent(_PROVIDER, parts[0]["model"] if parts else model, usage)]
 
 
-def _exclusions(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    excluded = table(settings, "tools").get("exclude")
-    for entry in excluded if isinstance(excluded, list) else ():
-        tool, _, prefix = str(entry).removesuffix(")").partition("(")
+def _exclusions(settings: Path) -> Iterator[dict[str, Any]]:
+    for entry in list_in(table(files.read_settings(settings), "tools"), "exclude", str, settings):
+        tool, _, prefix = entry.removesuffix(")").partition("(")
         if prefix and tool in ("run_shell_command", "ShellTool"):
             yield {"toolName": "run_shell_command", "commandPrefix": prefix, **_DENY}
         elif tool:
             yield {"toolName": tool, **_DENY}
 
 
-def _restrictions(settings: dict[str, Any], home: Path) -> Iterator[list[dict[str, Any]]]:
+def _restrictions(settings: Path, home: Path) -> Iterator[list[dict[str, Any]]]:
     """Yield each of the user's policies, without the rules that allow."""
-    for place in settings.get("policyPaths") or [home / ".gemini/policies"]:
-        path = home / str(place)[2:] if str(place).startswith("~/") else Path(str(place))
+    places = list_in(files.read_settings(settings), "policyPaths", str, settings)
+    for place in places or ["~/.gemini/policies"]:
+        path = home / place[2:] if place.startswith("~/") else Path(place)
         for file in sorted(path.glob("*.toml")) if path.is_dir() else [path]:
             try:
-                rules = list(map(table, tomllib.loads(read_config(file)).get("rule", ())))
-            except tomllib.TOMLDecodeError as error:
+                rules = list_in(tomllib.loads(read_config(file)), "rule", dict, file)
+            except (ValueError, RecursionError) as error:
                 raise InputError(f"{file} is not valid TOML: {error}. Correct it.") from None
             yield [rule | _DENY for rule in rules if rule.get("decision") == "deny"]
             yield [rule | {"priority": 330} for rule in rules if rule.get("decision") == "ask_user"]

@@ -248,6 +248,11 @@ def _rules_in(settings: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
         by_tool = {"*": permission} if isinstance(permission, str) else table(permission)
         for tool, rule in by_tool.items():
             for pattern, action in (rule if isinstance(rule, dict) else {"*": rule}).items():
+                if action not in ("allow", "ask", "deny"):
+                    raise InputError(
+                        f"OpenCode's settings give the permission {tool!r:.50} the action"
+                        f" {action!r:.50}. Write allow, ask or deny."
+                    )
                 yield _literal(tool), _literal(pattern), action
 
 

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from flowtape._recorder.backends.contract import Task
 from flowtape._recorder.backends.programs.codex.sessions import codex_home
-from flowtape._recorder.backends.programs.config_files import leads_out, table
+from flowtape._recorder.backends.programs.config_files import leads_out, list_in, table
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.project import how_to_trust, project_folders, repository_of
 from flowtape._recorder.reading import read_config
@@ -119,7 +119,9 @@ def _load_untrusted(
 ) -> str | None:
     """Take what an untrusted project may give. Return the level of trust to tell Codex, if any."""
     granted, root = project.sandbox, folders[0]
-    configs = {layer: _config(layer / "config.toml", or_empty=True) for layer in layers}
+    # A file that cannot be read may hold hooks or a sandbox, which only a reader can do without.
+    only_reads = granted == "read-only"
+    configs = {layer: _config(layer / "config.toml", or_empty=only_reads) for layer in layers}
     hooks = [str(file) for file in _hook_files(layers, root)]
     rules = {file: found for layer in layers for file, found in _rules(layer).items()}
     denying = [*map(str, may_forbid(rules))]
@@ -139,7 +141,7 @@ def _load_untrusted(
         # Rules cannot be handed over, but these folders hold nothing else.
         project.rules |= rules
         return "trusted"
-    if granted != "read-only" and (protective := hooks or denying):
+    if not only_reads and (protective := hooks or denying):
         raise InputError(
             f"This project is not trusted, so Codex would run without the "
             f"{'hooks' if hooks else 'rules'} in {protective[0]}, which may be there to protect "
@@ -261,11 +263,14 @@ def _settings(config: Config) -> Iterator[tuple[str, Any]]:
 
 def _config(path: Path, *, or_empty: bool = False) -> Config:
     try:
-        return tomllib.loads(read_config(path))
+        config = tomllib.loads(read_config(path))
     except (ValueError, RecursionError) as error:
         if or_empty:
             return {}
         raise InputError(f"{path} cannot be read ({error}). Correct it.") from None
+    if not or_empty:
+        list_in(config, "project_doc_fallback_filenames", str, path)
+    return config
 
 
 def _read_if_in_project(file: Path, root: Path) -> str:
