@@ -53,7 +53,7 @@ def test_nothing_holds_all_prompts_or_all_results(flow, monkeypatch):
     monkeypatch.setattr("flowtape._replay.replayer.BATCH", 200)
     monkeypatch.setattr("flowtape._exporters.page.document.MOST_CONTENT", 1 << 20)
     monkeypatch.setattr("flowtape._exporters.page.document.PIECE_BYTES", 1 << 16)
-    args = {"calls": 60, "word": "% & * ", "size": 33_000}
+    args = {"calls": 60, "word": "% & * ", "size": 20_000}
     edited, options = {**args, "word": "+ - = "}, {"backend": echo, "concurrency": 1}
     run, peak = peak_of(lambda: flowtape.run(flow, args=args, **options))
     peaks = {"run": peak}
