@@ -86,6 +86,17 @@ def unread(calls: list[Call]) -> Iterator[Miss]:
                 yield call, request, _with_fewer_writes(usage, never)
 
 
+def written_for_others(calls: list[Call]) -> Iterator[Miss]:
+    """Yield calls' first requests that wrote a prefix with which other calls could then begin."""
+    for requests in _by_model(calls):
+        firsts = [(call, request) for call, request in requests if request is call.requests[0]]
+        shared = max((request.usage.cache_read_tokens for _, request in firsts), default=0)
+        for call, request in firsts:
+            usage = request.usage
+            if (tokens := min(usage.cache_write_tokens, shared - usage.cache_read_tokens)) > 0:
+                yield call, request, _with_fewer_writes(usage, tokens, read=tokens)
+
+
 def tokens_between(usage: ev.Usage, instead: ev.Usage) -> int:
     """Return how many tokens would have been billed as another kind."""
     return max(

@@ -97,6 +97,15 @@ class _Bill:
             return 0.0
         return cost(request, self._prices) if self._prices else None
 
+    def beyond(self, call: Call, request: ev.RequestMade, instead: ev.Usage) -> float | None:
+        """Return what a request cost more than it would have with other usage."""
+        if not (dollars := self.paid(request)):
+            return dollars
+        own = {**self._prices, **self._run.attempts[call.attempt - 1].started.settings.prices}
+        whole, less = cost(request, own), cost(replace(request, usage=instead), own)
+        # As a share of what was recorded, since prices may have changed since.
+        return dollars * (1 - less / whole) if whole and less is not None else None
+
     def claim(
         self, code: Code, call: Call, request: ev.RequestMade, instead: ev.Usage | None = None
     ) -> None:
@@ -104,11 +113,7 @@ class _Bill:
         dollars, tokens = self.paid(request), _tokens(request)
         if instead:
             tokens = cache_use.tokens_between(request.usage, instead)
-            own = {**self._prices, **self._run.attempts[call.attempt - 1].started.settings.prices}
-            whole, less = cost(request, own), cost(replace(request, usage=instead), own)
-            # As a share of what was recorded, since prices may have changed since.
-            if dollars:
-                dollars = dollars * (1 - less / whole) if whole and less is not None else None
+            dollars = self.beyond(call, request, instead)
         if id(request) not in self._taken and (tokens if dollars is None else dollars > 0):
             self._taken.add(id(request))
             self.claimed[code].append(_Part(call, dollars, tokens))
@@ -213,7 +218,10 @@ def _costly(calls: list[Call], bill: _Bill) -> list[Waste]:
     ranked = sorted((c for c in calls if c.ref in left), key=lambda c: left[c.ref], reverse=True)
     usual = median(dollars.values()) if dollars else 0
     few = ranked[: min(MOST_COSTLY, len(ranked) // 5)]
-    few = [call for call in few if left[call.ref] >= COSTLY_FACTOR * usual]
+    # One call has to write the prefix that all share, and that does not make it a costly one.
+    writes = cache_use.written_for_others(calls)
+    shared = {call.ref: bill.beyond(call, first, instead) or 0 for call, first, instead in writes}
+    few = [c for c in few if left[c.ref] - shared.get(c.ref, 0) >= COSTLY_FACTOR * usual]
     if sum(left[call.ref] for call in few) <= total / 2:
         return []
     parts = [_Part(call, left[call.ref], tokens[call.ref]) for call in few]

@@ -107,6 +107,14 @@ def test_the_few_calls_that_hold_most_of_the_cost(dollars, expected):
     assert journal.found() == expected
 
 
+def test_the_call_that_writes_a_shared_prefix_is_no_costly_one():
+    journal = Billed()
+    journal.asks((0, WRITE))
+    for _ in range(5):
+        journal.asks((1, {"read": WRITE["write"]}))
+    assert journal.found() == []
+
+
 def test_retries_and_unawaited_calls_that_changed_no_file():
     journal = Billed()
     schema = ev.SchemaStored(id="s", schema={})
