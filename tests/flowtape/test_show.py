@@ -9,7 +9,7 @@ from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.journal.storage.writer import Writer
 from flowtape.cli.text.call import call_text
 from flowtape.cli.text.run import run_text
-from flowtape.operations.reports.calls import call_details
+from flowtape.operations.reports.calls import call_details, transcripts_of
 from tests.support.journals import EPOCH, Journal
 
 SCRIPT = r"""
@@ -48,7 +48,9 @@ def test_a_run_and_its_calls_over_two_attempts(cli, api):
 def test_a_dry_call_says_so(cli):
     recording = read(Path(cli.run("return await agent('hi')")["path"], "journal.jsonl"))
     call = recording.run.latest.calls[0]
-    assert call_text(call, recording, False).startswith("done (dry")
+    assert call_text(call, recording, transcripts_of(call, recording), False).startswith(
+        "done (dry"
+    )
     assert call_details(call, recording)["dry"] is True
 
 
@@ -99,10 +101,10 @@ def test_an_imported_call_with_tools_a_worktree_and_a_transcript(cli):
         recording, recording.path.parent, None, (), False
     )
     call = recording.run.latest.calls[0]
-    text = call_text(call, recording, False)
+    text = call_text(call, recording, transcripts_of(call, recording), False)
     for expected in ("may have changed files", "kept: /trees/1", "writes   a.py", "and 12 more"):
         assert expected in text
-    assert "      19\n" in call_text(call, recording, True)
+    assert "      19\n" in call_text(call, recording, transcripts_of(call, recording), True)
 
 
 def test_both_clients_transcripts_read_as_turns(cli):

@@ -14,7 +14,7 @@ from flowtape.cli.text.call import call_text
 from flowtape.cli.text.run import run_text
 from flowtape.cli.text.terminal import show, show_json
 from flowtape.operations import lookup
-from flowtape.operations.reports.calls import call_details, choose_calls
+from flowtape.operations.reports.calls import call_details, choose_calls, transcripts_of
 from flowtape.operations.reports.later_prices import open_priced
 
 
@@ -67,7 +67,7 @@ def command(
         if as_json:
             show_json(call_details(found, recording))
         else:
-            show(call_text(found, recording, everything))
+            show(call_text(found, recording, transcripts_of(found, recording), everything))
     elif as_json and statuses:
         calls = choose_calls(recording, recording.run.attempt(attempt), statuses)
         show_json([call_details(each, recording) for each in calls])

@@ -1,6 +1,6 @@
 """One call in full: what was asked, how each try went, and what the script was given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from textwrap import indent
 
 import msgspec
@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from flowtape._exporters import figures
 from flowtape._exporters.text import as_text
+from flowtape._recorder.backends.programs.transcripts import Transcript
 from flowtape._recorder.journal.model import Call, Tally
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.views.call_report import CallReport, TryReport, describe
@@ -15,14 +16,16 @@ from flowtape._recorder.platform.clock import SECOND, now
 from flowtape._recorder.text import count
 from flowtape.cli.text.files import NOT_CHECKED, file_sections
 from flowtape.cli.text.terminal import inline, moment, one_line, section, table
-from flowtape.operations.reports.calls import transcript_of
 
 # The most lines shown of each turn of a transcript. The prompt and the result are never cut.
 MOST_LINES = 8
 MOST_FILES = 20
 
 
-def call_text(call: Call, recording: Recording, everything: bool) -> str:
+def call_text(
+    call: Call, recording: Recording, transcripts: Sequence[Transcript | None], everything: bool
+) -> str:
+    """`transcripts` has an entry for each try."""
     report = describe(call, recording)
     dry = " (dry: a placeholder, no model was asked)" if report.dry else ""
     facts = "\n".join(f"  {name:<9}{inline(fact)}" for name, fact in _facts(report) if fact)
@@ -37,8 +40,8 @@ def call_text(call: Call, recording: Recording, everything: bool) -> str:
         parts.append(section("options", "\n".join(lines)))
     if report.files:
         parts += file_sections(report.files, report.call, None if everything else MOST_FILES)
-    for number, each in enumerate(report.tries, 1):
-        details = "\n".join(_try_details(each, recording, None if everything else MOST_LINES))
+    for number, (each, transcript) in enumerate(zip(report.tries, transcripts, strict=True), 1):
+        details = "\n".join(_try_details(each, transcript, None if everything else MOST_LINES))
         parts.append(section(f"try {number}: {_try_headline(each)}", details))
     if (order := (call.origin or call).order) and order.action == "answer":
         given = f"answer by {one_line(order.by)}, {moment(order.time)}"
@@ -99,7 +102,7 @@ def _try_headline(try_: TryReport) -> str:
     return ", ".join(parts)
 
 
-def _try_details(try_: TryReport, recording: Recording, most: int | None) -> Iterator[str]:
+def _try_details(try_: TryReport, transcript: Transcript | None, most: int | None) -> Iterator[str]:
     if try_.tools:
         rows = (
             [
@@ -111,7 +114,7 @@ def _try_details(try_: TryReport, recording: Recording, most: int | None) -> Ite
             for tool in try_.tools
         )
         yield section("tools", table(("TOOL", "STATUS", "FILES", "INPUT"), rows))
-    if transcript := transcript_of(try_, recording):
+    if transcript:
         turns = (section(f"{turn.role}:", turn.text, most) for turn in transcript.turns)
         yield f"transcript {transcript.path}"
         yield from (indent(turn, "  ") for turn in turns)

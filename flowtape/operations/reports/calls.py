@@ -19,12 +19,16 @@ def choose_calls(recording: Recording, attempt: Attempt, statuses: Collection[st
 def call_details(call: Call, recording: Recording) -> dict[str, Any]:
     report = describe(call, recording)
     tries = [
-        msgspec.to_builtins(each) | {"transcript": transcript_of(each, recording)}
+        msgspec.to_builtins(each) | {"transcript": _transcript_of(each, recording)}
         for each in report.tries
     ]
     options = recording.run.options_of(call)
     return msgspec.structs.asdict(report) | {"options": options, "tries": tries}
 
 
-def transcript_of(try_: TryReport, recording: Recording) -> Transcript | None:
+def transcripts_of(call: Call, recording: Recording) -> list[Transcript | None]:
+    return [_transcript_of(each, recording) for each in describe(call, recording).tries]
+
+
+def _transcript_of(try_: TryReport, recording: Recording) -> Transcript | None:
     return read_transcript(recording.path, try_.transcript) if try_.transcript else None
