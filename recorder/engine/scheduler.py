@@ -16,6 +16,7 @@ from flowtape._recorder.engine.commands import CommandWriter
 from flowtape._recorder.engine.deadline import AwakeClock
 from flowtape._recorder.engine.errors import THROWN, CallFailed, Paused, stopped_by
 from flowtape._recorder.engine.files.attempt import Files
+from flowtape._recorder.engine.files.starting import may_any_start
 from flowtape._recorder.engine.launch import Launch
 from flowtape._recorder.engine.live_call import LiveCall
 from flowtape._recorder.engine.notices import Notices
@@ -221,6 +222,8 @@ class Scheduler:
     async def _settle_files(self, live: list[Call]) -> None:
         try:
             if self.files.is_checked:
+                if live and self.context and not self._running:
+                    live = live if may_any_start(live, self.context, self._budget_spent) else []
                 await self.files.check.settle(live)
         except Paused as cause:
             assert self.context

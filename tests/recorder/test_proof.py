@@ -87,6 +87,40 @@ def test_a_snapshot_of_a_half_written_file_costs_no_proof(project):
     assert project.lines("a") == ["a", "edit a"]
 
 
+class TestAResumeThatStartsNoCall:
+    @pytest.mark.parametrize(
+        ("cap", "how"), [({"max_agents": 1}, "edit"), ({"max_cost": 0.1}, "rerun")]
+    )
+    def test_it_leaves_the_old_edits_for_the_resume_that_does(self, project, cap, how):
+        project.run(sequence(prompt := "edit a"))
+        prompt += "; wait" * (how == "edit")
+        assert project.resume(sequence(prompt), rerun=["1"] * (how == "rerun"), **cap) == []
+        assert project.recording.status == "paused" and project.lines("a") == ["a", "edit a"]
+        assert project.resume(**dict.fromkeys(cap, 1000)) == [prompt]
+        assert project.lines("a") == ["a", prompt]
+
+    @pytest.mark.parametrize(
+        "first",
+        [
+            "agent('Go?', {backend: 'human'})",
+            "agent('true', {backend: 'exec'})",
+            "agent('edit b', {agentType: 'Explore'})",
+        ],
+    )
+    def test_nor_does_one_that_waits_for_the_user(self, project, first):
+        project.run(sequence("edit a"))
+        assert project.resume(f"[await {first}, await agent('edit a; wait')]") == []
+        assert project.recording.status == "paused" and project.lines("a") == ["a", "edit a"]
+
+    def test_nor_does_a_redo(self, project):
+        project.run(sequence(prompt := "read b; edit a"))
+        project.add_line("b")
+        assert project.resume(changed="redo", max_agents=1) == []
+        assert project.lines("a") == ["a", prompt]
+        assert project.resume(changed="redo", max_agents=9) == [prompt]
+        assert project.lines("a") == ["a", prompt]
+
+
 BOM = "\ufeff"
 (CLAUDES_EDIT,) = claims_in({"file_path": "f", "old_string": "b", "new_string": "B\nC"})
 NO_END = "\\ No newline at end of file\n"
