@@ -109,17 +109,18 @@ def test_spans_arrive_during_a_run_and_a_stopped_run_is_whole(cli, api, receiver
     assert by_id(spans_in("later.jsonl")) == by_id(receiver.spans)
 
 
-def test_ten_thousand_calls_reach_a_slow_and_failing_receiver_once(cli):
+def test_a_burst_of_calls_reaches_a_slow_and_failing_receiver_once(cli):
+    """There are more spans than the 2,048 past which the SDK's queue would drop them."""
     troubles = [(503, {}, b""), (429, {"retry-after": "0"}, b""), (None, {}, b"")]
     answers = itertools.cycle([each for trouble in troubles for each in (None, None, trouble)])
-    body = "await parallel(Array.from({ length: 10000 }, (_, i) => () => agent('task ' + i)))"
+    body = "await parallel(Array.from({ length: 3000 }, (_, i) => () => agent('task ' + i)))"
     with Receiver(delay=0.05) as receiver:
         receiver.answer = lambda *_: next(answers)
-        cli.run(body, "--max-agents", 10_000, "--otlp", receiver.url)
+        cli.run(body, "--max-agents", 3000, "--otlp", receiver.url)
     batches = (request.resource_spans[0].scope_spans[0] for request in receiver.taken["traces"])
     ids = [span.span_id for batch in batches for span in batch.spans]
-    assert len(ids) == len(set(ids)) == 10_001
-    assert receiver.counted("workflow.calls", **{"workflow.dry": True}) == 10_000
+    assert len(ids) == len(set(ids)) == 3001
+    assert receiver.counted("workflow.calls", **{"workflow.dry": True}) == 3000
     assert not receiver.counted()
 
 

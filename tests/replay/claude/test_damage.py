@@ -74,7 +74,7 @@ def check(run, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(len(NAMES)))
 def test_a_damaged_recording_is_read_or_refused(recorded, seed):
     check(recorded(NAMES[seed % len(NAMES)]), seed)
 
