@@ -266,7 +266,7 @@ def test_each_tool_says_what_it_saw_and_instructions_are_reported(cli, client):
         text = json.dumps(access).replace(f"{cli.project}/", "").replace(str(cli.project), "")
         return json.loads(text)
 
-    running = [each for each in events(cli, run, "tool") if each["state"] == "running"]
+    running = {e["id"]: e for e in events(cli, run, "tool") if e["state"] == "running"}.values()
     assert [relative(each["access"]) for each in running if each["summary"] != "cd sub"] == [
         {"searched": ["sub"]},
         {"listed": [""]},
