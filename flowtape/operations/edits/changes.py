@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import Struct
 
@@ -13,8 +14,11 @@ from flowtape._recorder.journal.views.authored import ChangedFile, Series, autho
 from flowtape._recorder.workspace.edits import File, stays_inside
 from flowtape._recorder.workspace.merging import Merger, NotKept, Overlap
 from flowtape._recorder.workspace.scratch import Lines
+from flowtape._recorder.workspace.versions import as_bytes
 from flowtape.operations import lookup
 from flowtape.operations.edits.recorded_edits import Selection, merging, named, open_with_last_edits
+
+GROUP_BYTES = 8 << 20
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -38,7 +42,7 @@ def changes_in(
     """Return the edits as they are recorded, writing nothing to the run."""
     selection = Selection(recording, [] if call is None else [call], attempt)
     # A file is in a second part only if its edits exclude each other.
-    parts: defaultdict[int, dict[str, tuple[File | None, File | None]]] = defaultdict(dict)
+    parts: defaultdict[int, dict[str, tuple[Version, Version]]] = defaultdict(dict)
     remarks: defaultdict[str, list[str]] = defaultdict(list)
     with merging(context, recording) as (merger, scratch):
         for path, series in selection.edits.items():
@@ -48,7 +52,9 @@ def changes_in(
             try:
                 joined = [_joined(merger, each) for each in series]
                 pairs = _together(merger, [pair for pair, _ in joined])
-                files = [(merger.file(old), merger.file(new)) for old, new in pairs]
+                # Only to learn whether it was kept. It is read again when its turn comes.
+                for version in chain(*pairs):
+                    merger.file(version)
             except NotKept:
                 why = (
                     "git ignores them"
@@ -57,21 +63,42 @@ def changes_in(
                 )
                 remarks[f"Not in the patch, as {why}"].append(path)
                 continue
-            for number, pair in enumerate(files):
+            for number, pair in enumerate(pairs):
                 parts[number][path] = pair
             if not all(is_exact for _, is_exact in joined):
                 remarks["With others' changes, made between the edits to those lines"].append(path)
-            if len(files) > 1:
+            if len(pairs) > 1:
                 calls = selection.names(authors_of(series))
                 remark = f"In the patch more than once, as calls {calls} conflict (name one)"
                 remarks[remark].append(path)
-        written = [scratch.patch(part) for part in parts.values()]
+        written = [
+            (number, *scratch.patch(files))
+            for number, part in parts.items()
+            for files in _in_groups(merger, part)
+        ]
     return Changes(
         files=changed_files(selection.edits, selection.attempt),
-        patch=b"".join(patch for patch, _ in written),
-        lines=written[0][1] if written else {},
+        patch=b"".join(patch for _, patch, _ in written),
+        lines={
+            path: each for part, _, lines in written if not part for path, each in lines.items()
+        },
         warnings=[*selection.warnings(), *_sentences(remarks)],
     )
+
+
+def _in_groups(
+    merger: Merger, versions: dict[str, tuple[Version, Version]]
+) -> Iterator[dict[str, tuple[File | None, File | None]]]:
+    """Yield a few megabytes of files at a time, in the order that git gives them in a patch."""
+    group, size = {}, 0
+    for path in sorted(versions, key=as_bytes):
+        group[path] = pair = merger.file(versions[path][0]), merger.file(versions[path][1])
+        size += sum(len(file.content) for file in pair if file)
+        if size >= GROUP_BYTES:
+            yield group
+            group, size = {}, 0
+    if group:
+        yield group
 
 
 def _joined(merger: Merger, series: Series) -> tuple[tuple[Version, Version], bool]:
