@@ -10,6 +10,7 @@ import shlex
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -39,28 +40,34 @@ _SECRET_WORD = (
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}(?:[_-]|$)", re.IGNORECASE)
 _ENDS_AS_SECRET = re.compile(rf"{_SECRET_WORD}$", re.IGNORECASE)
 # Each starts with a literal, which lets `re` skip through other text several times faster.
-# What stands before an empty group, (), is kept.
+# What stands before an empty group, (), is kept. A text that lacks the first item has no match.
 _SECRET_SHAPES = (
-    _word_start("sk-") + r"(?:(?:ant|proj|svcacct|admin|or)-[\w*-]{16,}|[A-Za-z0-9]{32,})",
-    r"sk_live_\w{16,}",
-    r"gh[pousr]_[A-Za-z0-9]{20,}",
-    r"github_pat_\w{20,}",
-    r"glpat-[\w-]{20,}",
-    r"gsk_[A-Za-z0-9]{40,}",
-    r"hf_[A-Za-z0-9]{30,}",
-    r"npm_[A-Za-z0-9]{30,}",
-    r"xox[abeprs]-[\w-]{16,}",
-    r"A[KS]IA[A-Z0-9]{16}\b",
-    r"AIza[\w-]{35}",
-    _word_start("eyJ") + r"(?<!-eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----()(?:[\w+/=\s]|\\+[nr]){40,}",
-    r"Bearer ()(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*",
-    r"""://()[^\s/@:"\\]*:[^\s/@"\\]+(?=@)""",
+    ("sk-", _word_start("sk-") + r"(?:(?:ant|proj|svcacct|admin|or)-[\w*-]{16,}|[A-Za-z0-9]{32,})"),
+    ("sk_live_", r"sk_live_\w{16,}"),
+    ("_", r"gh[pousr]_[A-Za-z0-9]{20,}"),
+    ("github_pat_", r"github_pat_\w{20,}"),
+    ("glpat-", r"glpat-[\w-]{20,}"),
+    ("gsk_", r"gsk_[A-Za-z0-9]{40,}"),
+    ("hf_", r"hf_[A-Za-z0-9]{30,}"),
+    ("npm_", r"npm_[A-Za-z0-9]{30,}"),
+    ("xox", r"xox[abeprs]-[\w-]{16,}"),
+    ("IA", r"A[KS]IA[A-Z0-9]{16}\b"),
+    ("AIza", r"AIza[\w-]{35}"),
+    ("eyJ", _word_start("eyJ") + r"(?<!-eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
+    ("-----BEGIN ", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----()(?:[\w+/=\s]|\\+[nr]){40,}"),
+    ("Bearer ", r"Bearer ()(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*"),
+    ("://", r"""://()[^\s/@:"\\]*:[^\s/@"\\]+(?=@)"""),
     *(
-        rf"{mark}(?i:[\w-]{{0,30}}(?:key|token|secret|password|signature|sig))=()[\w.~%+/-]{{8,}}"
-        for mark in (r"\?", "&")
+        (
+            mark,
+            rf"[{mark}](?i:[\w-]{{0,30}}(?:key|token|secret|password|signature|sig))="
+            r"()[\w.~%+/-]{8,}",
+        )
+        for mark in "?&"
     ),
 )
+# In a shorter text, one pattern for everything is quicker than a look for each literal.
+_LONG_TEXT = 300
 # Unlike urlsplit, it takes any text, and a password may hold a character that should be escaped.
 _URL = re.compile(
     r"(?P<scheme>[a-z][\w+.-]{0,30}://)(?:(?P<login>[^/?#]*|[^/?#:]*:(?!\d+[/?#]).*)@)?"
@@ -85,15 +92,30 @@ def redactor(secrets: Iterable[str], shapes: Iterable[str] = ()) -> Redact:
     It also finds a secret inside a JSON string, and the JSON stays valid.
     """
     forms = {form for each in secrets if each.strip() for form in _forms(each)}
-    patterns = map(_pattern, sorted(forms, key=len, reverse=True))
-    pattern = re.compile("|".join([*patterns, *_SECRET_SHAPES, *shapes]))
+    known = ((form[:_LONG], _pattern(form)) for form in sorted(forms, key=len, reverse=True))
+    choices = [*known, *_SECRET_SHAPES, *(("", shape) for shape in shapes)]
+    compiled = lru_cache(len(choices) + 256)(re.compile)
+    everything = "|".join(pattern for _, pattern in choices)
 
     def hidden(found: re.Match[str]) -> str:
         mark = found.lastindex
         kept = found.start(mark) - found.start() if mark and not found[mark] else 0
         return found[0][:kept] + HIDDEN
 
-    return lambda text: pattern.sub(hidden, text)
+    def redact(text: str) -> str:
+        wanted = everything
+        if len(text) >= _LONG_TEXT:
+            # Leaving out the choices that match nowhere changes nothing but the time.
+            likely = (pattern for literal, pattern in choices if _has(text, literal))
+            wanted = "|".join(each for each in likely if compiled(each).search(text))
+        return compiled(wanted).sub(hidden, text) if wanted else text
+
+    return redact
+
+
+def _has(text: str, literal: str) -> bool:
+    """Finding one character is many times as fast as finding several, and a sign is often rare."""
+    return literal[-1:] in text and literal in text
 
 
 def redactor_for(environment: Mapping[str, str], *settings: Settings) -> Redact:

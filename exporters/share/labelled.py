@@ -4,19 +4,24 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from flowtape._exporters.share.literals import folded, lines_with
 from flowtape._recorder.redaction import AUTH_SCHEME, SHORT_SECRET, is_distinct, looks_random
 
+
+def _compiled(*places: tuple[str, str]) -> list[tuple[list[str], re.Pattern[str]]]:
+    flags = re.IGNORECASE | re.MULTILINE
+    return [(words.split(), re.compile(place, flags)) for words, place in places]
+
+
 # In a run's own text, a name must say more than a variable's does: most keys there are no secret.
-_LABEL_WORD = re.compile(
-    r"key|token|secret|pass|pwd|credential|authorization|cookie", re.IGNORECASE
-)
+_LABEL_WORDS = ("key", "token", "secret", "pass", "pwd", "credential", "authorization", "cookie")
 _LABEL = re.compile(
     r"(?:(?i:(?:api|access|secret|private|auth|license|encryption|signing|master)[_-]?key"
     r"|token|secret|passw(?:or)?d|passphrase|credentials?|authorization|cookie|secrets|passwords)"
     r"|_KEY|_PASS|_PWD)$"
 )
 _LABELLED = re.compile(
-    r"""(?<![\w-])(?=[\w-]{0,80}?(?i:""" + _LABEL_WORD.pattern + r"""))"""
+    r"""(?<![\w-])(?=[\w-]{0,80}?(?i:""" + "|".join(_LABEL_WORDS) + r"""))"""
     r"""(?P<name>[\w-]{3,80}+)(?=\\*["']?(?P<sign>[ \t]*[:=][ \t]*| is | )"""
     r"""(?:\\*(?P<quote>["'`])""" + AUTH_SCHEME + r"""(?P<quoted>[^\n]{1,500}?)\\*(?P=quote)"""
     r"""|(?P<scheme>(?:Bearer|Basic|Token) +)?(?P<bare>[^\s"'`\\,;(){}\[\]<>]{1,2000}+)"""
@@ -24,24 +29,23 @@ _LABELLED = re.compile(
 )
 # Where a program or a file's format has a password. Each has one group, which is the password,
 # and is tried only on text that has one of the words before it.
-_PASSWORD_PLACES = tuple(
-    (words.split(), re.compile(place, re.IGNORECASE | re.MULTILINE))
-    for words, place in (
-        ("curl", r"""\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])["']?[^\s:]{1,80}:([^\s"']+)"""),
-        ("mysql mariadb", r"""\b(?:mysql|mariadb)\w*\b[^\n]{0,300}? (?-i:-p)["']?([^\s"']+)"""),
-        ("sshpass", r"""\bsshpass -p ?["']?([^\s"']+)"""),
-        ("password", r"\blogin\s+\S{1,80}\s+password\s+(\S+)"),
-        ("</", r"(?:password|secret|token|api_?key)>([^\s<>]+)</"),
-        ("pwd= password=", r";\s?(?:pwd|password)=([^\s;]+)"),
-        # A line of a settings file.
-        (
-            "password passphrase secret",
-            r"(?:password|passphrase|secret)[ \t]{0,40}[:=][ \t]{0,40}"
-            r"([\w!@#%^&*+/=-]{1,200}+)\r?$",
-        ),
-    )
+_PASSWORD_PLACES = _compiled(
+    ("curl", r"""\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])["']?[^\s:]{1,80}:([^\s"']+)"""),
+    ("mysql mariadb", r"""\b(?:mysql|mariadb)\w*\b[^\n]{0,300}? (?-i:-p)["']?([^\s"']+)"""),
+    ("sshpass", r"""\bsshpass -p ?["']?([^\s"']+)"""),
+    ("password", r"\blogin\s+\S{1,80}\s+password\s+(\S+)"),
+    ("pwd= password=", r";\s?(?:pwd|password)=([^\s;]+)"),
 )
-_MAY_HOLD_SECRET = re.compile(f"{_LABEL_WORD.pattern}|curl|mysql|mariadb")
+# These lie within one line that has a label word.
+_PASSWORD_LINES = _compiled(
+    ("</", r"(?:password|secret|token|api_?key)>([^\s<>]+)</"),
+    # A line of a settings file.
+    (
+        "password passphrase secret",
+        r"(?:password|passphrase|secret)[ \t]{0,40}[:=][ \t]{0,40}([\w!@#%^&*+/=-]{1,200}+)\r?$",
+    ),
+)
+_TELLING_WORDS = (*_LABEL_WORDS, "curl", "mysql", "mariadb")
 _COOKIES = re.compile(r"""cookie: ([^\n"']+)""", re.IGNORECASE)
 _TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _PLACEHOLDER = re.compile(
@@ -85,9 +89,10 @@ def _is_random_word(value: object) -> bool:
 
 
 def _secrets_in_text(value: str) -> Iterator[str]:
-    if not _MAY_HOLD_SECRET.search(lower := value.casefold()):
+    if not any(map((lower := value.casefold()).__contains__, _TELLING_WORDS)):
         return
-    labelled_lines = "\n".join(filter(_LABEL_WORD.search, value.split("\n")))
+    lines = lines_with(lower if value.isascii() else folded(value), _LABEL_WORDS)
+    labelled_lines = "\n".join(value[start:end] for start, end in lines)
     for found in _LABELLED.finditer(labelled_lines):
         name, text = found["name"], found["quoted"] or found["bare"].rstrip(".:!?")
         # Elsewhere a bare word is more likely a variable, a type or the rest of a sentence.
@@ -96,10 +101,11 @@ def _secrets_in_text(value: str) -> Iterator[str]:
         is_labelled = found["sign"] != " " or name.startswith("--")
         if is_labelled and is_literal and _is_labelled_secret(name, text):
             yield text
-    for words, place in _PASSWORD_PLACES:
-        passwords = place.findall(value) if any(word in lower for word in words) else ()
-        yield from (each for each in passwords if _is_labelled_secret("password", each))
-    for cookies in _COOKIES.findall(value):
+    for places, searched in ((_PASSWORD_PLACES, value), (_PASSWORD_LINES, labelled_lines)):
+        for words, place in places:
+            passwords = place.findall(searched) if any(word in lower for word in words) else ()
+            yield from (each for each in passwords if _is_labelled_secret("password", each))
+    for cookies in _COOKIES.findall(labelled_lines):
         yield from filter(looks_random, re.findall(r"=([^\s;]{12,})", cookies))
 
 
