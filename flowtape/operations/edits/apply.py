@@ -86,7 +86,10 @@ def apply(
         _refuse_if_unfit(recording)
         # A journal outside the store is not ours to add to.
         if lookup.is_stored(context, recording):
-            journal = stack.enter_context(Writer(recording.path))
+            # The writer reads the run again, and a large one should not be in memory twice.
+            folder = recording.path
+            del recording
+            journal = stack.enter_context(Writer(folder))
             recording = journal.recording
             # Holding it keeps a resume out, and does not make the run a running one.
             recording.held = False
