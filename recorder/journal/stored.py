@@ -118,10 +118,13 @@ class Scratch:
         self._file: LineFile | None = None
         self._size = self._offered = 0
 
-    def set_aside(self, event: T) -> T:
-        """Take an event's content if it is long, once a few megabytes have been left in memory."""
+    def set_aside(self, event: T, weight: int = 1) -> T:
+        """Take an event's content if it is long, once a few megabytes have been left in memory.
+
+        `weight` is how many times the length of its line it takes in memory.
+        """
         line = msgspec.json.encode(event) if has_content(event) else b""
-        if len(line) > LONG_LINE:
+        if len(line) * weight > LONG_LINE:
             self._offered += len(line)
             if self._offered > HELD_BYTES:
                 self.take(event, line)

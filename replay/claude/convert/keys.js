@@ -12,7 +12,7 @@
   const KEYED = ['bashCommandClamp', 'disallowedTools', 'effort', 'agentType', 'isolation', 'model', 'schema']
   const hash = (...parts) => sha256(stringify(parts.join('\0').toWellFormed()))
 
-  let chain = { at: '' }
+  let chain = { at: '', restore: null }
   // The options of the agent() in progress, before the dialect drops their nulls.
   let asked
   // A result that replaced another salts its chain: a live one as it arrives, a cached one at once.
@@ -54,10 +54,12 @@
     attaching = false
   }
 
+  // One for each chain, since a large fan-out has several reactions waiting for every call.
+  const restorer = mine => () => void (chain = mine)
+
   function constructor() {
     if (!attaching && this !== RealPromise.prototype) {
-      const mine = chain
-      const restore = () => void (chain = mine)
+      const restore = (chain.restore ??= restorer(chain))
       attach(this, restore, restore)
     }
     return RealPromise
@@ -73,7 +75,7 @@
   // `start` is given the slots and calls the dialect. An empty or refused fan-out never joins.
   function fork(kind, items, start) {
     const parent = chain
-    const slots = Array.from(items, (_, index) => ({ at: hash(parent.at, kind, `slot:${index}`) }))
+    const slots = Array.from(items, (_, index) => ({ at: hash(parent.at, kind, `slot:${index}`), restore: null }))
     parent.at = hash(parent.at, kind, 'fork')
     const settled = start(slots)
     const join = () => (parent.at = hash(parent.at, kind, 'join', slots.map(slot => slot.at).join('\0')))

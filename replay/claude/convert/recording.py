@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import nullcontext
 from pathlib import Path
 
 from flowtape._recorder.context import Context
@@ -16,7 +17,7 @@ from flowtape._recorder.script.fork_server import forked_hosts
 from flowtape._recorder.values import well_formed
 from flowtape._replay.claude.convert.events import EventWriter, new_events
 from flowtape._replay.claude.convert.find_script import SourceFinder, trace_launch
-from flowtape._replay.claude.convert.match_calls import Trace
+from flowtape._replay.claude.convert.match_calls import CALL_CAP, Trace
 from flowtape._replay.claude.files.find import Files
 from flowtape._replay.claude.files.model import (
     CLIENT,
@@ -45,8 +46,8 @@ class _Unchained(MemoryWriter):
 
 
 def read(files: Files, context: Context) -> Recording:
-    # The server gets ready while the files are read.
-    with forked_hosts():
+    # The server gets ready while the files are read. Beside a large run it would only take memory.
+    with forked_hosts() if len(files.transcripts) <= CALL_CAP else nullcontext():
         return recording_of(gather(files, context), context)
 
 
@@ -69,7 +70,10 @@ def recording_of(client_run: ClientRun, context: Context, path: Path | None = No
         missing=tuple(dict.fromkeys(missing)),
     )
     chained = MemoryWriter(Recording.empty(path or client_run.path))
-    for event in (created, *new_events(journal)):
+    events = new_events(journal)
+    # A large run's second fold can then have their memory.
+    del client_run, journal
+    for event in (created, *events):
         chained.append(event)
         chained.flush()
     return chained.recording

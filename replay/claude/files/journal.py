@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
+from sys import intern
 
 from msgspec import UNSET
 
@@ -58,6 +59,9 @@ class Journal:
                     line.result = self._spill.value(values.plain(line.result))
             except values.UnfitValue:
                 return False
+            # A large journal repeats these many times.
+            line.key, line.agent_id = (each and intern(each) for each in (line.key, line.agent_id))
+            line.type = intern(line.type)
             self.lines.append(line)
         return True
 

@@ -35,8 +35,9 @@ def gather(
 ) -> ClientRun:
     if files.problem:
         raise JournalError(files.problem)
-    record = run_file.read_run_file(files.run_file) if files.run_file else None
-    journal = Journal(files.journal, spill := Spill())
+    spill = Spill()
+    record = run_file.read_run_file(files.run_file, spill) if files.run_file else None
+    journal = Journal(files.journal, spill)
     redact = redactor_for(context.environment)
     client_tries = {
         id: _lightened(read_try(id, path, redact), spill, needs_answer=not journal.lines)

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw
+from msgspec.structs import asdict, replace
 
 from flowtape._recorder import values
 from flowtape._recorder.backends.messages import ANSWER_TOOL
@@ -15,20 +16,42 @@ from flowtape._replay.claude.files import rows
 from flowtape._replay.claude.files.journal import UNKNOWN_FAILURE
 from flowtape._replay.claude.files.model import ClientCall, ClientLaunch, ClientTry, Omission
 from flowtape._replay.claude.files.session import ending_of, thrown
+from flowtape._replay.claude.files.spill import Spill
 
 CONTRADICTION = "contradiction"
+LARGE_FILE = 1 << 20
 _NOT_WORDS = re.compile(r"\W+")
 _FAILED = ("error", "skipped", "blocked")
 
 
-def read_run_file(path: Path) -> rows.RunFile | None:
+class _UnreadRows(rows.RunFile):
+    workflow_progress: list[Raw] | None = None  # type: ignore[assignment]
+
+
+def read_run_file(path: Path, spill: Spill) -> rows.RunFile | None:
     """Return None for a file that is not whole, or not a run file."""
-    record = rows.decode(rows.read_bytes(path), rows.RunFile)
+    text = rows.read_bytes(path)
+    record = _row_by_row(text, spill) if len(text) > LARGE_FILE else None
+    record = record or rows.decode(text, rows.RunFile)
     if record and (record.run_id or record.workflow_progress is not None):
         with suppress(values.UnfitValue):
             record.result, record.args = map(plain_or_unset, (record.result, record.args))
             return record
     return None
+
+
+def _row_by_row(text: bytes, spill: Spill) -> rows.RunFile | None:
+    """Read it so that the previews of its many calls are never all in memory."""
+    if not (unread := rows.decode(text, _UnreadRows)) or not unread.workflow_progress:
+        return None
+    progress = []
+    for raw in unread.workflow_progress:
+        if not (row := rows.decode(bytes(raw), rows.ProgressRow)):
+            return None
+        row.prompt_preview = spill.preview(row.prompt_preview)
+        row.result_preview = spill.preview(row.result_preview)
+        progress.append(row)
+    return replace(rows.RunFile(**asdict(unread)), workflow_progress=progress)
 
 
 def plain_or_unset(value: Any) -> Any:
@@ -103,7 +126,7 @@ def add_calls(
         elif is_cached(row) and call.done:
             launch.cached.append(call)
         call.label, call.phase = (call.label or row.label, call.phase or row.phase_title)
-        call.preview = row.prompt_preview
+        call.preview = None if call.prompt else row.prompt_preview
         if call.tries and not is_cached(row):
             _time(call, row)
         if call.done:
@@ -143,18 +166,19 @@ def _fail(call: ClientCall, row: rows.ProgressRow) -> None:
 
 
 def _compare_result(call: ClientCall, row: rows.ProgressRow, launch: ClientLaunch) -> None:
-    if row.result_preview is None or row.result_preview == (value := loaded(call.value)):
+    start = loaded(row.result_preview)
+    if start is None or start == (value := loaded(call.value)):
         return
-    is_cut = row.result_preview.endswith(("…", "..."))
+    is_cut = start.endswith(("…", "..."))
     if isinstance(value, str):
-        if is_cut and value.startswith(row.result_preview.rstrip(".…")):
+        if is_cut and value.startswith(start.rstrip(".…")):
             return
         # The client may put a note before a result, and escape some of its punctuation.
-        preview, whole = (_NOT_WORDS.sub("", text) for text in (row.result_preview, value))
+        preview, whole = (_NOT_WORDS.sub("", text) for text in (start, value))
         agrees = preview in whole if is_cut else whole.endswith(preview)
     else:
         try:
-            agrees = values.parse(row.result_preview) == value
+            agrees = values.parse(start) == value
         except values.UnfitValue:
             agrees = True
     if not agrees:

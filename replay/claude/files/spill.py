@@ -19,6 +19,10 @@ class Spill:
     def prompt(self, text: str) -> str:
         return text and self._scratch.set_aside(ev.CallMade(call=0, prompt=text)).prompt
 
+    def preview(self, text: str | None) -> str | None:
+        """The ellipsis at its end makes Python take two bytes for each of its characters."""
+        return text and self._scratch.set_aside(ev.CallMade(call=0, prompt=text), 2).prompt
+
     def value(self, value: Any) -> Any:
         answer = ev.Answered(delivery=0, call=0, value=value, at=0)
         return value and self._scratch.set_aside(answer).value

@@ -9,6 +9,7 @@ import pytest
 import flowtape
 from flowtape._recorder.journal import stored
 from flowtape._replay.claude.convert import match_calls
+from flowtape._replay.claude.files import run_file
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,7 @@ def test_a_run_reads_the_same_from_disk(recorded, ask, monkeypatch, name, lost):
     in_memory = reports()
     monkeypatch.setattr(stored, "HELD_BYTES", 0)
     monkeypatch.setattr(stored, "LONG_LINE", 0)
+    monkeypatch.setattr(run_file, "LARGE_FILE", 0)
     assert reports() == in_memory
 
 
