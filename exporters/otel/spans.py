@@ -120,7 +120,8 @@ class _AttemptSpans:
                     own = self._ids.request(f"{place} request {index}", request)
                     if own not in self._skip:
                         yield self._request(request, own, parent, within)
-                for tool in try_.tools.values():
+                # A copy, since a live run may have more by the time of the next span.
+                for tool in list(try_.tools.values()):
                     own = self._ids.tool(place, tool, try_.started.agent)
                     if (tool.state != "running" or over) and own not in self._skip:
                         end = tool.at if tool.state != "running" else try_.ended_at

@@ -4,9 +4,9 @@ Nothing is queued: what is missing is always the journal less what the destinati
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 from msgspec import Struct
 
@@ -45,6 +45,9 @@ class Destination(ABC):
         self.config, self.address = config, address
         # Set from any thread, it ends a `send` after the request in flight.
         self.stop = Event()
+        # Held while the recording is looked at, and never while a server is waited for. Others who
+        # share it may add events between any two spans.
+        self.reading = Lock()
         # The last failure of a kind that any other run would meet too.
         self.down: Undelivered | None = None
 
@@ -68,10 +71,14 @@ class Destination(ABC):
         # Runs that shared a series would overwrite each other's totals.
         return self.config.options.resource | {semconv.SERVICE_INSTANCE: recording.run.id}
 
-    def _batches(self, spans: Iterable[Span]) -> Iterator[list[Span]]:
+    def _batches(self, spans: Iterator[Span]) -> Iterator[list[Span]]:
+        def next_span() -> Span | None:
+            with self.reading:
+                return next(spans, None)
+
         batch: list[Span] = []
         text = 0
-        for span in spans:
+        while span := next_span():
             batch.append(span)
             if self.config.options.content:
                 text += len(repr(span))

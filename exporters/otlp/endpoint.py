@@ -85,11 +85,12 @@ class MetricsEndpoint(_Remote):
         with locked_for_append(path.with_suffix(".lock")):
             reported = MetricLedger.load(path)
             before = MetricLedger() if force else reported
-            totals = metrics.totals_of(recording, options)
+            with self.reading:
+                totals, last_at = metrics.totals_of(recording, options), run.latest.last_at
             if not (news := metrics.grown(totals, before.totals)):
                 return
             # Prometheus refuses a second value for the same millisecond.
-            end = max(run.latest.last_at, before.at + SECOND // 1000)
+            end = max(last_at, before.at + SECOND // 1000)
             start = before.at if options.delta and before.at else run.own_attempts[0].started.at
             if options.delta:
                 points = [metrics.increase(series, before.totals) for series in news]

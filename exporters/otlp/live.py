@@ -14,24 +14,15 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
 from flowtape._exporters.otel.config import ExportConfig
+from flowtape._exporters.otlp.live_request import ExportRequest
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage import files
 from flowtape._recorder.platform import system
 
 # After Ctrl-C people want their shell back. The process then finishes on its own.
 INTERRUPTED_SECONDS = 1.0
-
-
-class ExportRequest(Struct, frozen=True):
-    """The process's one line of input: arguments would show the headers to other users."""
-
-    config: ExportConfig
-    home: bytes
-    journal: bytes
-    attempt: int
 
 
 @asynccontextmanager

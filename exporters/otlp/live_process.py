@@ -16,7 +16,7 @@ from threading import Event, Lock
 import msgspec
 
 from flowtape._exporters.otlp.destinations import Destination, SendResult, destinations_of
-from flowtape._exporters.otlp.live import ExportRequest
+from flowtape._exporters.otlp.live_request import ExportRequest
 from flowtape._recorder.journal.storage.reader import Reader
 
 # Seconds: for which a request is tried again, for which a backend that keeps answering is waited
@@ -33,7 +33,11 @@ def main() -> None:
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=ExportRequest)
     config, over = request.config, Event()
     destinations = destinations_of(config, Path(os.fsdecode(request.home)), RETRY_SECONDS)
-    exporters = [_Exporter(each, request, over) for each in destinations]
+    has_traces = any(each.signal == "traces" for each in destinations)
+    reader, reading = Reader(Path(os.fsdecode(request.journal)), content=has_traces), Lock()
+    for destination in destinations:
+        destination.reading = reading
+    exporters = [_Exporter(each, request, reader, over) for each in destinations]
     # A thread each, so that a backend that is down holds up no other.
     with ThreadPoolExecutor(len(destinations)) as pool:
         threads = [pool.submit(exporter.run) for exporter in exporters]
@@ -53,26 +57,31 @@ def main() -> None:
 
 
 class _Exporter:
-    """Keeps one destination up to date."""
+    """Keeps one destination up to date. All share one reader, so the run is in memory once."""
 
     _printing = Lock()
 
-    def __init__(self, destination: Destination, request: ExportRequest, over: Event) -> None:
+    def __init__(
+        self, destination: Destination, request: ExportRequest, reader: Reader, over: Event
+    ) -> None:
         self._destination, self._attempt, self._over = destination, request.attempt, over
         config = request.config
         is_traces = destination.signal == "traces"
-        self._reader = Reader(Path(os.fsdecode(request.journal)), content=is_traces)
+        self._reader = reader
         self._interval = config.span_interval if is_traces else config.metric_interval
 
     def run(self) -> None:
         pause, since, warned = self._interval, 0, set[bool]()
         with closing(self._destination) as destination:
             while True:
-                last = self._over.wait(pause)
-                recording = self._reader.catch_up()
-                if last and len(recording.run.attempts) == self._attempt:
-                    # A killed run's lock can outlast its pipe for a moment.
-                    recording.held = False
+                self._over.wait(pause)
+                with destination.reading:
+                    last = self._over.is_set()
+                    recording = self._reader.catch_up()
+                    if last and len(recording.run.attempts) == self._attempt:
+                        # A killed run's lock can outlast its pipe for a moment.
+                        recording.held = False
+                    known = len(recording.events)
                 outcome = destination.send(recording, since=0 if last else since)
                 if last or outcome.skipped or (destination.down and self._over.is_set()):
                     return self._conclude(outcome)
@@ -83,7 +92,7 @@ class _Exporter:
                 if destination.down:
                     pause = max(self._interval, min(2 * pause, LONGEST_PAUSE))
                 else:
-                    pause, since = self._interval, len(recording.events)
+                    pause, since = self._interval, known
 
     def _conclude(self, outcome: SendResult) -> None:
         if outcome.error:
