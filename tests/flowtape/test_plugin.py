@@ -291,10 +291,13 @@ def test_the_stamp_of_the_settings_changes_with_the_file_and_the_variables(cli):
     [
         ("error: unknown command 'test'", {}, "has no mods"),
         ("no hooks module to load", {"allowManagedModsOnly": True}, "sets allowManagedModsOnly"),
+        ("no hooks module to load", {}, "need Claude Code 2.1.292"),
     ],
 )
 def test_setup_says_where_caps_do_not_work(cli, monkeypatch, said, managed, why):
-    client = cli.write("claude", f'#!/bin/sh\n[ "$2" != test ] || {{ echo "{said}" >&2; exit 1; }}')
+    tested = f'[ "$2" != test ] || {{ echo "{said}" >&2; exit 1; }}'
+    version = '[ "$1" != --version ] || echo "2.1.287 (Claude Code)"'
+    client = cli.write("claude", f"#!/bin/sh\n{tested}\n{version}")
     client.chmod(0o755)
     monkeypatch.setenv("FLOWTAPE_CLAUDE_BIN", str(client))
     monkeypatch.setattr(claude, "MANAGED", cli.project)

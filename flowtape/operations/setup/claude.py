@@ -3,6 +3,7 @@
 The client loads it from a copy, which outlasts a move of the package to another Python.
 """
 
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -29,6 +30,8 @@ MARKETPLACE = {
     "owner": {"name": OWN_NAME},
     "plugins": [{"name": OWN_NAME, "source": "./plugin"}],
 }
+# Mods are older, but were not asked about a workflow's agents.
+OLDEST_WITH_CAPS = [2, 1, 292]
 NO_CAPS = "max_cost and max_agents do not stop Claude Code's own runs, and a resume gets no notice"
 
 
@@ -61,11 +64,17 @@ def install(context: Context) -> Setup:
 
     no_hooks = _why_no_hooks(settings)
     no_mods = no_hooks or _why_no_mods(claude)
+    is_too_old = not no_mods and _is_too_old(claude)
     notes = []
     if no_hooks:
         notes.append(f"{no_hooks}, so runs are recorded only by `flowtape import`. {NO_CAPS}.")
     elif no_mods:
         notes.append(f"Caps do not work: {no_mods}. Runs are still recorded, but {NO_CAPS}.")
+    elif is_too_old:
+        notes.append(
+            f"Caps do not work: they need Claude Code {'.'.join(map(str, OLDEST_WITH_CAPS))}"
+            f" (upgrade it: npm install -g {PACKAGE}). Runs are still recorded."
+        )
     if no_mods and any(map(context.environment.get, ENDPOINT_VARIABLES)) and not telemetry:
         notes.append(
             "Without mods, the plugin cannot see OTEL_* variables. To have runs exported, set"
@@ -76,7 +85,7 @@ def install(context: Context) -> Setup:
         installed=True,
         program=program,
         records=not no_hooks,
-        caps=not no_mods,
+        caps=not (no_mods or is_too_old),
         changes=changes,
         notes=notes,
     )
@@ -118,6 +127,11 @@ def _why_no_hooks(settings: Path) -> str | None:
         switches += [(path, "disableAllHooks"), (path, "allowManagedHooksOnly")]
     found = (f"{path} sets {name}" for path, name in switches if object_in(path).get(name) is True)
     return next(found, None)
+
+
+def _is_too_old(claude: Commands) -> bool:
+    found = re.search(r"\d+\.\d+\.\d+", claude.attempt("--version").stdout)
+    return found is not None and [int(each) for each in found[0].split(".")] < OLDEST_WITH_CAPS
 
 
 def _why_no_mods(claude: Commands) -> str | None:

@@ -14,6 +14,8 @@ const PROCESS_MS = 60_000
 const MOST_OUTPUT = 1_000_000
 // A request's tokens leave out searches, fast mode and the like, which can multiply its cost.
 const MARGIN = 10
+// Before this, a mod is not asked about a workflow's agents.
+const OLDEST_CLIENT = '2.1.292'
 const NO_CAPS = { maxAgents: null, maxCost: null }
 
 const isCap = value => value === null || typeof value === 'number'
@@ -56,6 +58,7 @@ export function register(on, options) {
       return launched
     }
     detach($, 'follow', { tool_response: launched.result })
+    warnIfTooOld($, launch, launched.result.runId)
     return notice ? withContext(launched, `Tell the user this. ${notice}`) : launched
   })
 
@@ -82,6 +85,12 @@ export function register(on, options) {
     const started = await next(e)
     if (started.agentId) launchOfAgent.set(started.agentId, launch)
     return started
+  }).catch(($, e, next) => {
+    const launch = e.workflow && launches.get(e.tool_use_id)
+    if (launch?.settings?.seemsCapped && !next.called) {
+      tellLapse($, launch, `An agent of ${launch.run} started without a check of its cap.`)
+    }
+    return next(e)
   })
 
   // Only agents' steps, so that the main session's answers do not pass through here.
@@ -261,6 +270,13 @@ async function settleCaps($, launch) {
   if (value) launch.caps = value
   if (error && known) tellLapse($, launch, `The earlier launches of ${launch.run} do not count towards its cap, ${error}`)
   else if (error) tellLapse($, launch, `No cap is kept on ${launch.run} for now, ${error}`)
+}
+
+async function warnIfTooOld($, launch, run) {
+  const [{ version }] = await Promise.all([$.session.version(), launch.lookedUp])
+  if (launch.settings.seemsCapped && version.localeCompare(OLDEST_CLIENT, 'en', { numeric: true }) < 0) {
+    tellLapse($, launch, `No cap is kept on ${run}, because caps need Claude Code ${OLDEST_CLIENT} or later.`)
+  }
 }
 
 function tellLapse($, launch, text) {

@@ -21,4 +21,8 @@ for _ in $(cut -s -d ' ' -f 2 "$kept"); do
         ;;
     esac
 done
+# By then the client is waiting for the model, and Python takes no cpu from its start. It must not
+# be much later: the server notes the project's limits before a model can have changed them.
+sleep 0.3 <&- >&- 2>&- &
+wait
 exec "$program" mcp
