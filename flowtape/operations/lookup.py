@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from fnmatch import fnmatchcase
@@ -53,10 +53,8 @@ def open_run(context: Context, reference: Reference, *, damaged: bool = False) -
     return read(journal, damaged=damaged, outside=not context.store.holds(journal.parent))
 
 
-def open_with_stored_copy(
-    context: Context, path: Path, among: Container[str] | None = None
-) -> Recording:
-    """Read a run as `import` would leave it, writing nothing. `among` limits that to some ids.
+def open_with_stored_copy(context: Context, path: Path) -> Recording:
+    """Read a run as `import` would leave it, writing nothing.
 
     A run of Claude Code's can go on in two places: the client adds to its own folder, and flowtape
     resumes the copy in the store. Then neither has all that was spent, so the two are merged.
@@ -68,10 +66,9 @@ def open_with_stored_copy(
     from flowtape._replay.claude.files.read import gather
 
     client_run = gather(client_files, context)
-    if among is None or client_run.id in among:
-        stored = importer.stored_copy(client_run, context.store)
-        if stored.events:
-            return importer.merge(client_run, stored, context)
+    stored = importer.stored_copy(client_run, context.store)
+    if stored.events:
+        return importer.merge(client_run, stored, context)
     return recording_of(client_run, context)
 
 

@@ -92,9 +92,11 @@ def stored_copy(client_run: ClientRun, store: Store) -> Recording:
 
 def merge(client_run: ClientRun, stored: Recording, context: Context) -> Recording:
     """Return the stored run with all that the client's files add; itself, if that is nothing."""
+    if not stored.run.attempts:
+        return recording_of(client_run, context, stored.path)
     known = _facts_in(stored.run.attempts)
     shown = {fact for launch in client_run.launches for fact in _facts_shown(launch)}
-    if stored.run.attempts and shown <= known:
+    if shown <= known:
         return stored
     _supply_stored_sources(stored.run, client_run)
     merged = stored.first(_settled_length(client_run, stored, shown, shown - known))
@@ -104,8 +106,7 @@ def merge(client_run: ClientRun, stored: Recording, context: Context) -> Recordi
         held = _facts_in(merged.run.attempts)
         wanted = [each for each in client_run.launches if not held.issuperset(_facts_shown(each))]
         wait_for(add_attempts(client_run, MemoryWriter(merged), wanted, context))
-    adds_nothing = stored.run.attempts and _facts_in(merged.run.attempts) <= known
-    return stored if adds_nothing else merged
+    return stored if _facts_in(merged.run.attempts) <= known else merged
 
 
 def _supply_stored_sources(stored: Run, client_run: ClientRun) -> None:

@@ -165,8 +165,12 @@ class _Reader:
         for path in paths:
             if path.is_dir() and store.holds(path):
                 yield store.overview(path.name), None
+            elif client_files := lookup.claude_files(context, path):
+                from flowtape._replay.claude.files.session import Session
+
+                yield self._client_run(client_files, stored, Session)
             else:
-                yield self._found(lookup.open_with_stored_copy(context, path, among=stored))
+                yield self._found(lookup.open_run(context, path))
         for found in self._read_all(in_folders, stored) if in_folders else ():
             if isinstance(found, str):
                 self.unreadable.append(self.redact(found))
@@ -198,19 +202,27 @@ class _Reader:
         context = self._context
         try:
             if not isinstance(source, Path):
-                from flowtape._replay.claude.convert.recording import recording_of, spending_of
-                from flowtape._replay.claude.files.read import gather
-
-                client_run = gather(source, context, session_at)
-                if client_run.id in stored:
-                    return self._found(lookup.open_with_stored_copy(context, source.path, stored))
-                convert = recording_of if self._by_script else spending_of
-                return self._found(convert(client_run, context))
+                return self._client_run(source, stored, session_at)
             if source.parent.name in stored and context.store.holds(source.parent):
                 return context.store.overview(source.parent.name), None
             return self._found(read(source, outside=True))
         except (FlowtapeError, OSError) as error:
             return well_formed(str(error))
+
+    def _client_run(
+        self, files: "Files", stored: set[str], session_at: "Callable[[Path], Session]"
+    ) -> _Found:
+        from flowtape._replay.claude.convert.recording import recording_of, spending_of
+        from flowtape._replay.claude.files.read import gather
+
+        context = self._context
+        client_run = gather(files, context, session_at)
+        if client_run.id in stored:
+            from flowtape._replay.claude.importer import merge, stored_copy
+
+            return self._found(merge(client_run, stored_copy(client_run, context.store), context))
+        convert = recording_of if self._by_script else spending_of
+        return self._found(convert(client_run, context))
 
     def _found(self, recording: Recording) -> _Found:
         summary = overview_of(recording)

@@ -97,7 +97,7 @@ def import_runs(
             progress(len(done), len(to_read))
 
     tell_progress()
-    prepare = partial(_importer, context)
+    prepare = partial(_importer, context, [*to_read.values()] if len(to_read) == 1 else [])
     with closing(spread(prepare, _independent(to_read), RUNS_FOR_A_PROCESS)) as outcomes:
         for number, outcome in outcomes:
             if outcome:
@@ -149,8 +149,12 @@ def _likely_id(source: Files | Path) -> str | None:
 
 
 @contextmanager
-def _importer(context: Context) -> Iterator[Callable[[_Part], _Outcome | None]]:
+def _importer(
+    context: Context, alone: list[Files | Path]
+) -> Iterator[Callable[[_Part], _Outcome | None]]:
+    """`alone` has the run, if there is only one."""
     from flowtape._recorder.script.fork_server import forked_hosts
+    from flowtape._replay.claude.convert.recording import is_large
     from flowtape._replay.claude.files.read import gather
     from flowtape._replay.claude.files.session import Session
     from flowtape._replay.claude.importer import import_run
@@ -186,7 +190,8 @@ def _importer(context: Context) -> Iterator[Callable[[_Part], _Outcome | None]]:
         is_exact = change == "new" and isinstance(each, Files)
         return copied, Note.of(context.store, source, run.id, is_exact)
 
-    with forked_hosts():
+    is_one_large = any(isinstance(each, Files) and is_large(each) for each in alone)
+    with nullcontext() if is_one_large else forked_hosts():
         yield import_one
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -105,6 +106,7 @@ def traced_input(load: protocol.Load, scheme: Scheme) -> protocol.Load:
     return replace(load, body=body, calls=call_spans(Syntax(body, load.path)))
 
 
+@lru_cache(16)
 def traced(body: str, scheme: Scheme) -> str:
     """Return a body, on the same lines, in which each `await x` is `await $awaited(x)`."""
     if scheme == "flat":

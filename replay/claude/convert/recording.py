@@ -45,9 +45,14 @@ class _Unchained(MemoryWriter):
         self.append = append
 
 
+def is_large(files: Files) -> bool:
+    """Whether a fork server would save next to nothing, and add to memory that is short."""
+    return len(files.transcripts) > CALL_CAP
+
+
 def read(files: Files, context: Context) -> Recording:
-    # The server gets ready while the files are read. Beside a large run it would only take memory.
-    with forked_hosts() if len(files.transcripts) <= CALL_CAP else nullcontext():
+    # The server gets ready while the files are read.
+    with nullcontext() if is_large(files) else forked_hosts():
         return recording_of(gather(files, context), context)
 
 

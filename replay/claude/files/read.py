@@ -6,6 +6,7 @@ from hashlib import sha256
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -77,6 +78,9 @@ def gather(
 def _lightened(try_: ClientTry, spill: Spill, *, needs_answer: bool) -> ClientTry:
     answer, try_.answer = try_.answer, UNSET
     try_.prompt = try_.prompt and spill.prompt(try_.prompt)
+    # Nearly all agents have the same.
+    shared = (try_.model, try_.version, try_.cwd, try_.session)
+    try_.model, try_.version, try_.cwd, try_.session = (each and intern(each) for each in shared)
     if needs_answer:
         with suppress(values.UnfitValue):
             try_.answer = spill.value(run_file.plain_or_unset(answer))
