@@ -513,3 +513,11 @@ class TestRunsFromElsewhere:
                 flowtape.apply(run, trust=True)
             assert set(project.root.rglob("*")) == before
         assert not any(outside.iterdir())
+
+
+def test_a_patch_that_is_made_in_groups_is_the_same(project, monkeypatch):
+    run = shell("rm a; mkdir a; echo 1 > a/z; echo 2 > a.b; echo 3 > a0; echo 4 >> b; echo 5 > é")
+    at_once = flowtape.changes(run)
+    monkeypatch.setattr("flowtape.operations.edits.changes.GROUP_BYTES", 1)
+    assert flowtape.changes(run) == at_once
+    assert len(at_once.lines) == 6

@@ -95,7 +95,9 @@ class Selection:
             steps = (step for each in series for step in each if len(step.authors) > 1)
             for names in {self.names(step.authors) for step in steps}:
                 uncertain[names].append(path)
-            if not self.calls and (others := authored.authors_of(series) - self._numbers.keys()):
+            # Not a difference with its keys, which would go through all calls for each file.
+            others = [ref for ref in authored.authors_of(series) if ref not in self._numbers]
+            if others and not self.calls:
                 earlier[self.names(others)].append(path)
         for names, paths in sorted(uncertain.items()):
             yield f"Changed by one of calls {names}, which overlapped: {named(paths)}."
