@@ -1,9 +1,10 @@
 import os
+import random
 import shutil
 import socket
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -70,6 +71,18 @@ def test_bad_addresses_are_explained(cli, ui):
     assert "must be a number" in ui.get("runs.json", limit="-1").text
     assert "Give a text" in ui.get("search.json").text
     assert ids(ui) == [] and not cli.store.exists()
+
+
+def test_no_odd_value_in_an_address_is_a_server_error(cli, ui):
+    store_run(cli.store, "wf_a")
+    names = ("since", "tag", "status", "sort", "limit", "most", "text", "old", "call", "attempt")
+    odd = ("", "-1", "9" * 5000, "²", "\0", b"\xed\xa0\xbd", "..", "(", "=", "0001-01-01")
+    chance = random.Random(0)
+    for path in PATHS[1:]:
+        for _ in range(8):
+            query = urlencode({name: chance.choice(odd) for name in chance.sample(names, 3)})
+            address = f"/{ui.token}/{path}{'&' if '?' in path else '?'}{query}"
+            assert ui.request(address).status in (200, 400, 404), address
 
 
 def test_the_sums_are_those_of_usage_also_with_a_later_price_and_a_period(cli, ui):

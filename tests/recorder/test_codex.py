@@ -46,7 +46,7 @@ def test_codex_without_a_session_log_reports_its_total(play):
 def test_the_codex_session_log_supplies_requests_denials_and_the_reset_time(play, cli):
     window = {"used_percent": 100.0, "resets_at": time.time() + 3600}
     blocked = "Process exited with code 1\nOutput:\ntouch: Read-only file system"
-    records = [("turn_context", {"model": "gpt-x"}), ("token_usage_record", {"usage": CODEX_USAGE})]
+    records = [("turn_context", {"model": "gpt-x"})]
     for id, output in (("1", blocked), ("2", blocked.replace("code 1", "code 0"))):
         records.append(
             ("response_item", {"type": "function_call", "call_id": id, "name": "exec_command"})
@@ -54,7 +54,7 @@ def test_the_codex_session_log_supplies_requests_denials_and_the_reset_time(play
         ending = {"type": "function_call_output", "call_id": id, "output": output}
         records.append(("response_item", ending))
     count = {"type": "token_count", "info": {}, "rate_limits": {"primary": window}}
-    records.append(("event_msg", count))
+    records += [("token_usage_record", {"usage": CODEX_USAGE}), ("event_msg", count)]
     stamp = {"timestamp": "2026-01-01T00:00:00.000Z"}
     lines = [json.dumps({**stamp, "type": kind, "payload": payload}) for kind, payload in records]
     log = cli.home / f".codex/sessions/{date.today():%Y/%m/%d}/rollout-{ID}.jsonl"

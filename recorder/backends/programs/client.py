@@ -99,7 +99,7 @@ class Client:
                 alive=parser.reporter.alive,
                 kill_marker=task.kill_marker,
             )
-            lines.feed(b"\n")
+            lines.end()
         except (BackendError, asyncio.CancelledError):
             # The answer is paid for, so it outranks a timeout or an interrupt that came after it.
             if not parser.control.asked_to_exit:

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import orjson
@@ -20,6 +20,7 @@ from flowtape._recorder.values import has_more_items, well_formed_json
 
 Event = dict[str, Any]
 ToolEnding = Literal["done", "failed", "denied"]
+T = TypeVar("T")
 
 # Bytes that one try may print in all. Its transcript is about as large.
 _MAX_STREAM = 1 << 30
@@ -36,6 +37,8 @@ class EventParser(ABC):
     replies = False
     # Whether the transcript has each event as it came. If not, the parser calls `transcribe`.
     verbatim = True
+    # How an event begins, which tells a damaged one from a stray line of text.
+    opening = '{"type":'
 
     def __init__(self, task: Task, reporter: Reporter, redact: Redact) -> None:
         self.task, self.reporter, self.redact = task, reporter, redact
@@ -44,6 +47,8 @@ class EventParser(ABC):
         # The client's id for the conversation, once the client has named it.
         self.session: str | None = None
         self.tools: dict[str, ev.ToolUsed] = {}
+        # Whether something that the client said could not be read. It may have held usage.
+        self.missed_something = False
 
     @abstractmethod
     def take(self, event: Event) -> None:
@@ -135,6 +140,12 @@ class EventStream:
             for line in filter(bytearray.strip, lines):
                 self._take(line.decode(errors="replace"))
 
+    def end(self) -> None:
+        """Take a last line that has no end. If it is torn, how the client ended says more."""
+        line, self._pending = self._pending, bytearray()
+        if line.strip():
+            self._take(line.decode(errors="replace"), may_be_torn=True)
+
     def close(self) -> None:
         if self._transcript is not None:
             os.close(self._transcript)
@@ -147,14 +158,22 @@ class EventStream:
             except OSError as error:
                 raise _unwritable(error) from None
 
-    def _take(self, line: str) -> None:
-        event = decode_event(line) or {"type": "text", "text": line}
+    def _take(self, line: str, *, may_be_torn: bool = False) -> None:
+        if (event := decode_event(line.removeprefix("\ufeff"))) is None:
+            self._transcribe({"type": "text", "text": line})
+            # It may have been the answer, or a question after which nothing more comes.
+            if line.startswith('{"') or self._parser.opening in line:
+                self._parser.missed_something = True
+                if not may_be_torn:
+                    raise BackendError("agent", "The client sent a message that is not valid JSON.")
+            return
         # A message that arrives in pieces is printed whole as well.
         if self._parser.verbatim and event.get("type") != "stream_event":
             self._transcribe(event)
         try:
             self._parser.take(event)
         except ODD_SHAPE as error:
+            self._parser.missed_something = True
             raise BackendError(
                 "agent", f"The client printed a {_type_of(event)!r} event of unknown shape."
             ) from error
@@ -169,6 +188,27 @@ def decode_event(line: str) -> Event | None:
     except orjson.JSONDecodeError:
         return None
     return event if isinstance(event, dict) else None
+
+
+def checked(value: Any, kind: type[T]) -> T:
+    """Return a field's value. One of another kind is an ODD_SHAPE, and is never converted."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{type(value).__name__} is not {kind.__name__}")
+    return value
+
+
+def is_amount(value: Any) -> bool:
+    """Return whether a value can be a count, a cost or a time."""
+    return type(value) in (int, float) and 0 <= value <= ev.LARGEST
+
+
+def count_in(usage: Event, name: str, *, needed: bool = False) -> int:
+    """Return a count of tokens. One that cannot be true is an ODD_SHAPE."""
+    if (value := usage.get(name)) is None and not needed:
+        return 0
+    if value is None or not is_amount(value):
+        raise ValueError(f"{name} is no count")
+    return int(value)
 
 
 def _encoded(event: Event) -> str:

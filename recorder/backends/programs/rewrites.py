@@ -18,7 +18,7 @@ from flowtape._recorder.workspace.versions import LARGEST_KEPT, read_version, ve
 # None is no file.
 Text = str | None
 _BOM = "\ufeff"
-_HUNK = re.compile(r"^@@ -(\d+)(,\d+)? \+(\d+)(,\d+)? @@.*\n((?:[-+ \\].*\n?)*)", re.MULTILINE)
+_HUNK = re.compile(r"^@@ -(\d{1,9})(,\d+)? \+(\d{1,9})(,\d+)? @@.*\n((?:[-+ \\].*\n?)*)", re.M)
 _LINE = re.compile(r".*\n|.+")
 
 

@@ -11,7 +11,7 @@ from flowtape._recorder.backends.messages import tool_summary
 from flowtape._recorder.backends.programs.acp.errors import LOST_RACE, STOPS, failure
 from flowtape._recorder.backends.programs.acp.profile import Profile
 from flowtape._recorder.backends.programs.acp.tools import EDITING, ToolCall
-from flowtape._recorder.backends.programs.event_stream import Event, EventParser
+from flowtape._recorder.backends.programs.event_stream import ODD_SHAPE, Event, EventParser, checked
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, Exit, too_much_output
 from flowtape._recorder.backends.programs.rewrites import Rewrites
 from flowtape._recorder.journal import events as ev
@@ -30,6 +30,7 @@ class Conversation(EventParser):
     replies = True
     # Text comes in pieces, and a secret that is cut in two would pass the redactor.
     verbatim = False
+    opening = '"jsonrpc":'
 
     def __init__(self, profile: Profile, prompt: str, reporter: Reporter, redact: Redact) -> None:
         super().__init__(profile.task, reporter, redact)
@@ -77,11 +78,12 @@ class Conversation(EventParser):
 
     def take(self, event: Event) -> None:
         match event:
-            case {"method": "session/update", "params": params}:
-                if params["sessionId"] == self.session and self._prompted_at is not None:
-                    self._take_update(params["update"])
-            case {"method": "session/request_permission", "id": id, "params": params}:
-                self._send(id=id, result={"outcome": self._outcome(params)})
+            case {"method": "session/update"}:
+                is_ours = checked(event["params"]["sessionId"], str) == self.session
+                if is_ours and self._prompted_at is not None:
+                    self._take_update(event["params"]["update"])
+            case {"method": "session/request_permission"}:
+                self._send(id=event["id"], result={"outcome": self._outcome(event["params"])})
             case {"method": _, "id": id}:
                 self._send(id=id, error={"code": _METHOD_NOT_FOUND, "message": "Method not found"})
             case {"id": self._requests} if self._on_result:
@@ -91,12 +93,13 @@ class Conversation(EventParser):
                     self._error = failure(error, prompted=self._prompted_at is not None)
                     self.conclude()
                 else:
-                    then(event["result"] or {})
-            case {"type": "text", "text": line}:
-                self.transcribe(event)
-                # It may be the reply that is awaited, or a question, and then nothing more comes.
-                if line.startswith("{") and '"jsonrpc"' in line:
-                    raise BackendError("agent", "The agent sent a message that is not valid JSON.")
+                    then(checked(event["result"] or {}, dict))
+            case {"method": str()}:
+                pass
+            case {"jsonrpc": _} if event.get("id") not in range(1, self._requests + 1):
+                # It may be meant as the reply that is awaited, and then nothing more comes.
+                self._write(event)
+                raise BackendError("agent", "The agent sent a reply that fits no request.")
 
     def _open(self, agent: Event) -> None:
         self._write({key: agent.get(key) for key in ("protocolVersion", "agentInfo")})
@@ -156,7 +159,7 @@ class Conversation(EventParser):
 
     def _take_update(self, update: Event) -> None:
         self._profile.follow(update)
-        if (kind := update["sessionUpdate"]) in (_MESSAGE, _THOUGHT):
+        if (kind := checked(update["sessionUpdate"], str)) in (_MESSAGE, _THOUGHT):
             self._take_text(kind, update)
         elif kind in ("tool_call", "tool_call_update"):
             self._take_tool(update)
@@ -167,7 +170,9 @@ class Conversation(EventParser):
                 self.reporter.estimate(so_far)
 
     def _take_text(self, kind: str, update: Event) -> None:
-        text = update["content"].get("text", "").encode()
+        content = update["content"]
+        is_text = "text" in content or content["type"] == "text"
+        text = content["text"].encode() if is_text else b""
         if kind != self._unwritten_kind:
             self._write_text()
         self._unwritten_kind = kind
@@ -217,8 +222,9 @@ class Conversation(EventParser):
         self.end_tool(id, "denied" if is_denied else "failed" if status == "failed" else "done")
         self._write_tool(call)
         is_unasked = status == "completed" and call.kind in EDITING and not call.approved
-        if is_unasked and not self._profile.grants.allow(call):
+        if is_unasked and self.tools[id].state == "denied":
             self.amend_tool(id, state="done", writes=True, access=call.use.access)
+        if is_unasked and not self._profile.grants.allow(call):
             message = f"The agent changed {call.subject} without permission."
             raise BackendError("agent", self.redact(message)[:2000])
         # What it read or wrote may be large, and is of no more use.
@@ -280,7 +286,7 @@ class Conversation(EventParser):
             return
         try:
             spent = self._profile.spent(self._result, self._model or "unknown")
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except ODD_SHAPE:
             # With no request, the try's usage counts as unknown.
             return
         for provider, model, usage in spent:

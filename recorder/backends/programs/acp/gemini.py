@@ -1,6 +1,5 @@
 """The `gemini` backend: Gemini CLI, under a policy that has it ask before all but reading."""
 
-import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -13,12 +12,13 @@ from flowtape._recorder.backends.contract import Backend, BackendError, Task
 from flowtape._recorder.backends.programs.acp import cut_off
 from flowtape._recorder.backends.programs.acp import settings_files as files
 from flowtape._recorder.backends.programs.acp.backend import backend_for
+from flowtape._recorder.backends.programs.acp.dotenv import variables_in
 from flowtape._recorder.backends.programs.acp.grants import Grants
 from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Start
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
 from flowtape._recorder.backends.programs.client import Client
 from flowtape._recorder.backends.programs.config_files import inline_toml, list_in, table
-from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.event_stream import Event, count_in
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.project import home_folder, project_folders
@@ -47,9 +47,6 @@ _KINDS = {
 }
 # Gemini CLI takes these from the .env of a project even if it does not trust it.
 _ACCOUNT = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION")
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export +)?(\w+)[ \t]*=[ \t]*(?:"(.*?)"|'(.*?)'|([^#\r\n]*))""", re.MULTILINE
-)
 # From so many requests on, it asks a model whether the agent is in a loop.
 _LOOP_CHECK = 30
 
@@ -94,13 +91,13 @@ class _Gemini(Profile):
         folders = [home / ".gemini", *[cwd / ".gemini"] * whole]
         # Gemini CLI would not let a .env override a variable that is set.
         dotenvs = (each / ".env" for folder in folders for each in (folder, folder.parent))
-        variables = {name: value for path in dotenvs for name, value in _variables(path).items()}
+        variables = dict(each for path in dotenvs for each in variables_in(path).items())
         environment |= cut_off.gemini_logging(self._log, folders, variables | environment)
         if whole:
             return Start(arguments, environment)
         # It then also skips the user's own .env and the project's GEMINI.md.
-        own = _variables(home / ".gemini/.env") or {
-            name: value for name, value in _variables(home / ".env").items() if name in _ACCOUNT
+        own = variables_in(home / ".gemini/.env") or {
+            name: value for name, value in variables_in(home / ".env").items() if name in _ACCOUNT
         }
         environment = ({} if trusted else dict.fromkeys(_ACCOUNT, "")) | own | environment
         instructions = files.instruction_files(project_folders(cwd, environment), "GEMINI.md")
@@ -173,11 +170,11 @@ class _Gemini(Profile):
             # Cached and reasoning tokens are not given by model.
             counts = ((each["model"], each["token_count"]) for each in parts)
             return [Spent(_PROVIDER, name, ev.Usage(**n, complete=False)) for name, n in counts]
-        thoughts = int(total.get("thoughtTokens") or 0)
+        thoughts = count_in(total, "thoughtTokens")
         usage = ev.Usage(
-            input_tokens=int(total["inputTokens"]),
-            output_tokens=int(total["outputTokens"]) + thoughts,
-            cache_read_tokens=int(total.get("cachedReadTokens") or 0),
+            input_tokens=count_in(total, "inputTokens", needed=True),
+            output_tokens=count_in(total, "outputTokens", needed=True) + thoughts,
+            cache_read_tokens=count_in(total, "cachedReadTokens"),
             reasoning_tokens=thoughts,
             complete=not self._has_uncounted and self._requests < _LOOP_CHECK,
         )
@@ -209,11 +206,6 @@ def _restrictions(settings: Path, home: Path) -> Iterator[list[dict[str, Any]]]:
 
 def _tool_name(report: Event) -> str:
     return str(report.get("toolCallId")).partition("__")[0]
-
-
-def _variables(path: Path) -> dict[str, str]:
-    assignments = _ASSIGNMENT.findall(read_config(path))
-    return {name: double or single or bare.strip() for name, double, single, bare in assignments}
 
 
 def _toml(rule: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ from flowtape._recorder.backends.programs.acp.profile import Profile, Spent, Sta
 from flowtape._recorder.backends.programs.acp.tools import ToolCall
 from flowtape._recorder.backends.programs.client import Client
 from flowtape._recorder.backends.programs.config_files import table
-from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.event_stream import Event, count_in
 from flowtape._recorder.backends.programs.process import find_program, run_folder
 from flowtape._recorder.backends.programs.rewrites import Claim, Patched, Written
 from flowtape._recorder.errors import InputError
@@ -179,11 +179,11 @@ class _OpenCode(Profile):
         if not (last := table(result, "usage")):
             return []
         read, written, thoughts = (
-            int(last.get(f"{name}Tokens") or 0) for name in ("cachedRead", "cachedWrite", "thought")
+            count_in(last, f"{name}Tokens") for name in ("cachedRead", "cachedWrite", "thought")
         )
         usage = ev.Usage(
-            input_tokens=int(last["inputTokens"]) + read + written,
-            output_tokens=int(last["outputTokens"]) + thoughts,
+            input_tokens=count_in(last, "inputTokens", needed=True) + read + written,
+            output_tokens=count_in(last, "outputTokens", needed=True) + thoughts,
             cache_read_tokens=read,
             cache_write_tokens=written,
             reasoning_tokens=thoughts,

@@ -39,7 +39,8 @@ def failure_of(result: Event, error: str | None, resets_at: float | None) -> Bac
     """Return what went wrong, given the client's last word for an error and a limit's end."""
     if result.get("subtype") == "error_max_structured_output_retries":
         return None
-    if not result.get("is_error") and result.get("subtype") == "success":
+    is_error = result.get("is_error")
+    if result.get("subtype") == "success" and not (is_error or (error and is_error is not False)):
         return None
     errors = "; ".join(map(str, result.get("errors") or ()))
     text = errors or str(result.get("result") or result.get("subtype"))

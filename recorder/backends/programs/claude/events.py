@@ -10,7 +10,7 @@ from flowtape._recorder.backends.messages import ANSWER_TOOL, EDIT_TOOLS, tool_s
 from flowtape._recorder.backends.programs.claude.errors import KINDS, failure_of
 from flowtape._recorder.backends.programs.claude.tools import claims_in, use_of
 from flowtape._recorder.backends.programs.claude.usage import Meter
-from flowtape._recorder.backends.programs.event_stream import Event, EventParser
+from flowtape._recorder.backends.programs.event_stream import Event, EventParser, checked, is_amount
 from flowtape._recorder.backends.programs.process import Exit
 from flowtape._recorder.backends.programs.rewrites import Rewrites
 from flowtape._recorder.redaction import Redact
@@ -55,7 +55,7 @@ class ClaudeParser(EventParser):
         self._output: Any = None
 
     def take(self, event: Event) -> None:
-        match event.get("type"):
+        match checked(event.get("type", ""), str):
             case "stream_event":
                 self._stream(event["event"])
             case "assistant":
@@ -67,7 +67,8 @@ class ClaudeParser(EventParser):
             case "rate_limit_event":
                 limit = event.get("rate_limit_info") or {}
                 spent = limit.get("status") == "rejected" and not limit.get("isUsingOverage")
-                self._resets_at = limit.get("resetsAt") if spent else None
+                resets_at = limit.get("resetsAt")
+                self._resets_at = resets_at if spent and is_amount(resets_at) else None
             case "result":
                 self._take_result(event)
 
@@ -101,10 +102,10 @@ class ClaudeParser(EventParser):
         if event.get("error") or message.get("model") == "<synthetic>":
             self._error = str(event.get("error") or "") or None
             return
-        self.meter.count(message)
+        self.meter.count(message, is_streamed=not event.get("parent_tool_use_id"))
         for block in message["content"]:
             if block["type"] == "text" and not event.get("parent_tool_use_id"):
-                self._text = str(block["text"])
+                self._text = checked(block["text"], str)
             elif block["type"] == "tool_use" and block["name"] == ANSWER_TOOL:
                 self._output = block["input"]
             elif block["type"] == "tool_use" and block["id"] not in self.tools:
@@ -153,6 +154,8 @@ class ClaudeParser(EventParser):
                 ):
                     self.amend_tool(id, writes=writes)
         self.meter.take_totals(result)
+        if self._text is None and result.get("result") is not None:
+            checked(result["result"], str)
         self._result, self._failure = result, failure_of(result, self._error, self._resets_at)
         self.conclude()
 
@@ -160,6 +163,7 @@ class ClaudeParser(EventParser):
         failure = self._failure
         if failure and self._error and failure.kind not in ("refusal", "output_limit"):
             self.meter.failed(failure.kind)
+        self.meter.has_gaps |= self.missed_something
         self.meter.finish(concluded=self._result is not None, failed=failure is not None)
 
     def answer(self, ending: Exit) -> Any:

@@ -15,7 +15,7 @@ from flowtape._recorder.backends.programs.claude.clamp import objection
 from flowtape._recorder.backends.programs.claude.events import ClaudeParser, ParserSettings
 from flowtape._recorder.backends.programs.claude.prefix import SharedPrefix
 from flowtape._recorder.backends.programs.claude.sessions import SessionFile
-from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.event_stream import Event, checked
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.values import well_formed
 
@@ -64,6 +64,7 @@ class HookedParser(ClaudeParser):
     ) -> None:
         super().__init__(task, reporter, parser_settings)
         self._prompt, self._agent, self._prefix = prompt, agent, prefix
+        self._is_initialized = False
         self._file: SessionFile | None = None
         self._has_unseen_requests = False
         self._asked_totals = 0
@@ -76,12 +77,14 @@ class HookedParser(ClaudeParser):
                 id.startswith("totals")
             ):
                 self._got_totals(id, response.get("response") or {})
-            case {"type": "control_response", "response": response}:
-                self._initialized(response)
+            # A second prompt would be worked on and paid for again.
+            case {"type": "control_response"} if not self._is_initialized:
+                self._is_initialized = True
+                self._initialized(event["response"])
             case {"type": "system", "subtype": "compact_boundary"}:
                 self._has_unseen_requests = True
-            case {"type": "control_request", "request_id": id, "request": request}:
-                self._called(id, request)
+            case {"type": "control_request"} | {"request": {"subtype": "hook_callback"}}:
+                self._called(checked(event["request_id"], str), event["request"])
             case {"type": "stream_event", "event": {"type": "message_start"}}:
                 self._prefix.answered()
         super().take(event)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from flowtape._recorder.project import claude_home
+from flowtape._recorder.reading import open_regular
 
 # An id may come from a stranger's journal. This start tells flowtape's sessions from the user's.
 _PREFIX = "f107a9e0"
@@ -83,7 +84,7 @@ class SessionFile:
         self._is_kept = self._read > 0
 
     def _look(self) -> None:
-        with suppress(OSError, ValueError), self._path.open("rb") as file:
+        with suppress(OSError, ValueError), open_regular(self._path) as file:
             file.seek(self._read)
             new = file.read(_MOST_READ)
             lines = new[: new.rfind(b"\n") + 1]

@@ -13,7 +13,7 @@ from msgspec import Struct
 from flowtape._recorder import prices
 from flowtape._recorder.backends.contract import ErrorKind, Reporter, Task
 from flowtape._recorder.backends.messages import billed_requests, counts_in, usage_of
-from flowtape._recorder.backends.programs.event_stream import Event
+from flowtape._recorder.backends.programs.event_stream import ODD_SHAPE, Event, count_in, is_amount
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.platform import clock
 from flowtape._recorder.settings import Price
@@ -59,6 +59,8 @@ class Meter:
         # What the tries that this one continues had used, once that is known.
         self._earlier = None if task.session else _by_model(None)
         self._clients_cost = 0.0
+        # Whether some usage was missing or unreadable. The closing totals make up for that.
+        self.has_gaps = False
 
     def asked(self) -> None:
         self._asked_at, self._unanswered = clock.now(), True
@@ -67,13 +69,15 @@ class Meter:
         self._streaming = str(message.get("id"))
         self.count(message)
 
-    def count(self, message: Event) -> None:
+    def count(self, message: Event, *, is_streamed: bool = False) -> None:
         """Follow a request by its message's id. Each event about it repeats its running counts."""
         id = str(message.get("id"))
+        if is_streamed and id not in self._seen and self._streaming in self._open:
+            id = self._streaming
         if id not in self._seen:
             self._seen.add(id)
             self._unanswered = False
-            model = message.get("model") or self.model
+            model = str(message.get("model") or self.model)
             self._open[id] = _Request(id, model, self._asked_at, Counter(), {})
         if request := self._open.get(id):
             request.count(message.get("usage"))
@@ -84,6 +88,8 @@ class Meter:
             request.count(usage)
             request.stop = stop
             if stop:
+                has_input = usage_of(request.counts).input_tokens > 0
+                self.has_gaps |= not (has_input and is_amount((usage or {}).get("output_tokens")))
                 self._end(request)
 
     def failed(self, kind: ErrorKind) -> None:
@@ -108,14 +114,21 @@ class Meter:
         # modelUsage also counts the tries that this one continues.
         if totals is None and not self._task.session:
             totals = result.get("modelUsage")
-        self._totals = _by_model(totals)
-        for counts in (totals or {}).values():
+        try:
+            self._totals = _by_model(totals)
+        except ODD_SHAPE:
+            # The answer is paid for, and is kept.
+            self.has_gaps = True
+            return
+        self._clients_cost = sum(
+            counts["costUSD"]
+            for counts in (totals or {}).values()
             # For a model that it does not know, the client guesses.
-            if counts.get("costBasis") in ("list", "managed"):
-                self._clients_cost += float(counts.get("costUSD") or 0)
+            if counts.get("costBasis") in ("list", "managed") and is_amount(counts.get("costUSD"))
+        )
 
     def finish(self, *, concluded: bool, failed: bool) -> None:
-        if self._unanswered and not concluded:
+        if (self._unanswered and not concluded) or (self.has_gaps and not self._totals):
             self._report(self._request(self.model, ev.Usage(complete=False)))
         # A client that streams no usage shows one output token a request: its totals have the rest.
         for request in list(self._open.values()):
@@ -175,7 +188,7 @@ class Meter:
 def _by_model(totals: Event | None) -> defaultdict[str, Counter[str]]:
     found: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for model, counts in (totals or {}).items():
-        named = {ours: int(counts.get(theirs) or 0) for ours, theirs in _COUNTS.items()}
+        named = {ours: count_in(counts, theirs) for ours, theirs in _COUNTS.items()}
         found[model.partition("[")[0]].update(named)
     return found
 

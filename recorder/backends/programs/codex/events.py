@@ -6,11 +6,8 @@ log has all of these; without it, the total is reported.
 
 import re
 import time
-from collections import Counter
 from datetime import datetime
 from typing import Any
-
-import msgspec
 
 from flowtape._recorder.backends.contract import BackendError, ErrorKind, Reporter, Task
 from flowtape._recorder.backends.programs.codex.errors import failure
@@ -18,20 +15,20 @@ from flowtape._recorder.backends.programs.codex.gate import Gate
 from flowtape._recorder.backends.programs.codex.project import Project
 from flowtape._recorder.backends.programs.codex.sessions import SessionLog
 from flowtape._recorder.backends.programs.codex.tools import Tools
-from flowtape._recorder.backends.programs.event_stream import Event, EventParser
+from flowtape._recorder.backends.programs.codex.usage import Meter
+from flowtape._recorder.backends.programs.config_files import table
+from flowtape._recorder.backends.programs.event_stream import (
+    ODD_SHAPE,
+    Event,
+    EventParser,
+    checked,
+    is_amount,
+)
 from flowtape._recorder.backends.programs.process import Exit
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.platform import clock
 from flowtape._recorder.redaction import Redact
 
-# Codex's name for a count -> ours.
-_COUNTS = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cached_input_tokens": "cache_read_tokens",
-    "cache_write_input_tokens": "cache_write_tokens",
-    "reasoning_output_tokens": "reasoning_tokens",
-}
 _CANNOT_CONTINUE = re.compile(r"^Error: thread/(resume|fork)", re.MULTILINE)
 _NOT_BILLED = ("rate_limit", "quota", "auth", "setup", "invalid_request", "server")
 # How long a stop waits for a command that the agent left running. A server would never end.
@@ -61,9 +58,8 @@ class CodexParser(EventParser):
         # Whether the last tool of a request has just ended, so that another request is next.
         self._is_between_requests = False
         self._stop_by: float | None = None
-        # The thread's usage up to the last request reported, and at the end of the turn.
-        self._reported: Counter[str] = Counter()
-        self._total: Counter[str] | None = None
+        self._meter = Meter(continues=task.session is not None)
+        self._is_completed = False
         self._resets_at: float | None = None
         self._error: str | None = None
         # Why flowtape ended the client.
@@ -71,17 +67,20 @@ class CodexParser(EventParser):
         self._text = ""
 
     def take(self, event: Event) -> None:
-        match event.get("type"):
+        match checked(event["type"] if "item" in event else event.get("type", ""), str):
             case "thread.started" if self.session is None:
-                self._start(str(event["thread_id"]))
+                self._start(checked(event["thread_id"], str))
             case "item.started" | "item.completed":
-                if event["item"]["type"] == "agent_message":
-                    self._text = event["item"].get("text") or ""
-                self._tools.take_event(event["item"], ended=event["type"] == "item.completed")
+                item, ended = event["item"], event["type"] == "item.completed"
+                is_message = checked(item["type"], str) == "agent_message"
+                if is_message and ended and not self._is_completed:
+                    self._text = checked(item["text"], str)
+                self._tools.take_event(item, ended=ended)
             case "turn.completed":
-                self._total, self._error = _counts(event.get("usage")), None
+                self._meter.take_total(event.get("usage"))
+                self._is_completed, self._error = True, None
                 self._let_exit()
-            case "turn.failed" if self._total is None:
+            case "turn.failed" if not self._is_completed:
                 self._error = str(event["error"]["message"])
                 self._let_exit()
             case "error":
@@ -128,15 +127,26 @@ class CodexParser(EventParser):
         for record in self._log.new_records(self.session) if self.session else ():
             self.reporter.alive()
             try:
-                self._take_record(record["type"], record["payload"], _moment(record["timestamp"]))
-            except (AttributeError, LookupError, TypeError, ValueError):
+                kind, at = checked(record["type"], str), _moment(record["timestamp"])
+                self._take_record(kind, record["payload"], at)
+            except ODD_SHAPE:
                 # The log's format is Codex's own. The turn's total makes up for missed usage.
+                self.missed_something = True
                 self.reporter.read(ev.Access(everything=True))
+                # To go on waiting for a tool's lost output would keep a cap from ever applying.
+                if not (payload := table(record, "payload")) or "output" in payload:
+                    self._settle_tools()
+
+    def _settle_tools(self) -> None:
+        try:
+            self._tools.settle()
+        except ODD_SHAPE:
+            self.missed_something = True
 
     def _take_record(self, kind: str, payload: Event, at: int) -> None:
-        match payload.get("type", kind):
+        match checked(payload.get("type", kind), str):
             case "turn_context":
-                self.model, self._asked_at = payload["model"], at
+                self.model, self._asked_at = checked(payload["model"], str), at
             case "thread_settings_applied":
                 self._tier = payload["thread_settings"].get("service_tier")
             case "web_search_call":
@@ -152,7 +162,7 @@ class CodexParser(EventParser):
                 limits = payload.get("rate_limits") or {}
                 windows = filter(None, (limits.get("primary"), limits.get("secondary")))
                 spent = [each["resets_at"] for each in windows if each["used_percent"] >= 100]
-                self._resets_at = max(filter(None, spent), default=None)
+                self._resets_at = max(filter(is_amount, spent), default=None)
             case "item_completed":
                 self._tools.take_effect(payload["item"])
             case "message" if payload["role"] == "assistant":
@@ -169,31 +179,30 @@ class CodexParser(EventParser):
         self._called_a_tool, self._is_between_requests = is_call, False
 
     def _take_usage(self, payload: Event, at: int) -> None:
-        counts = _counts(payload["usage"])
-        self._reported = _counts(payload.get("thread_token_usage")) or self._reported + counts
-        self._usage_is_pending = self._is_between_requests = False
-        counts["web_searches"], self._searches = self._searches, 0
-        self._report(_usage(counts), id=payload.get("response_id"), at=at)
+        if usage := self._meter.take_request(payload, self._searches):
+            self._usage_is_pending = self._is_between_requests = False
+            self._searches = 0
+            self._report(usage, id=payload.get("response_id"), at=at)
 
     def finish(self) -> None:
         if self._gate:
             self._gate.close()
         self._read_log()
         was_asking = not (self._tools.are_awaited or self._stop_by)
-        self._tools.settle()
-        if self.session and self._log.path is None:
+        self._settle_tools()
+        has_started = self.session or self._is_completed
+        if self.missed_something or (has_started and self._log.path is None):
             self.reporter.read(ev.Access(everything=True))
-        if self._total is None:
-            if self.session and (self._error or was_asking):
-                kind = self._failure().kind if self._error else None
-                # A request that was turned away is free. One that broke off is not, nor counted.
-                known = kind in _NOT_BILLED and self._log.path is not None
-                self._report(ev.Usage(cost_usd=0.0 if known else None, complete=known), error=kind)
-        elif self.task.session and not self._reported:
-            # The total of a continued thread includes the tries before it.
-            self._report(ev.Usage(complete=False), aggregated=True)
-        elif rest := self._total - self._reported:
-            self._report(_usage(rest), aggregated=True)
+        rest = self._meter.rest(has_gaps=self.missed_something, is_owed=self._usage_is_pending)
+        if not self._is_completed and self.session and (self._error or was_asking):
+            kind = self._failure().kind if self._error else None
+            # A request that was turned away is free. One that broke off is not, nor counted.
+            known = kind in _NOT_BILLED and self._log.path is not None
+            self._report(ev.Usage(cost_usd=0.0 if known else None, complete=known), error=kind)
+            if not known and rest == ev.Usage(complete=False):
+                return
+        if rest:
+            self._report(rest, aggregated=True)
 
     def _report(self, usage: ev.Usage, at: int | None = None, **fields: Any) -> None:
         at = at or clock.now()
@@ -212,7 +221,7 @@ class CodexParser(EventParser):
         self._asked_at = at
 
     def answer(self, ending: Exit) -> str:
-        if self._total is not None:
+        if self._is_completed:
             return self._text
         if self._ended_for:
             raise self._ended_for
@@ -230,11 +239,3 @@ class CodexParser(EventParser):
 
 def _moment(timestamp: str) -> int:
     return round(datetime.fromisoformat(timestamp).timestamp() * clock.SECOND)
-
-
-def _counts(usage: Event | None) -> Counter[str]:
-    return +Counter({ours: int((usage or {}).get(theirs) or 0) for theirs, ours in _COUNTS.items()})
-
-
-def _usage(counts: Counter[str]) -> ev.Usage:
-    return msgspec.convert(dict(counts), ev.Usage)

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from flowtape._recorder.backends.contract import BackendError, Session
+from flowtape._recorder.backends.programs.config_files import table
 from flowtape._recorder.backends.programs.event_stream import Event, decode_event
 from flowtape._recorder.backends.programs.process import MAX_OUTPUT, find_program
 from flowtape._recorder.platform import system
@@ -37,9 +38,9 @@ class SessionLog:
         # Whether the thread to continue is known to hold nothing from the model.
         self.is_unanswered = self.path is not None
         for record in self._new_records():
-            payload = record["payload"]
+            payload = table(record, "payload")
             if payload.get("type") == "thread_settings_applied":
-                self.settings = payload.get("thread_settings") or {}
+                self.settings = table(payload, "thread_settings")
             if payload.keys() & {"forked_from_id", "usage", "call_id"}:
                 self.is_unanswered = False
         if session and session.branch:
@@ -47,7 +48,7 @@ class SessionLog:
             self.path, self._offset = None, 0
 
     def new_records(self, thread: str) -> Iterator[Event]:
-        """Yield the records that were added since the last time."""
+        """Yield the records that were added since the last time. An unreadable one is empty."""
         self.path = self.path or _find(self._home, thread, any_day=False)
         return self._new_records()
 
@@ -58,9 +59,14 @@ class SessionLog:
             file.seek(self._offset)
             while (line := file.readline(MAX_OUTPUT)).endswith(b"\n") or len(line) == MAX_OUTPUT:
                 self._offset += len(line)
-                record = decode_event(line.decode(errors="replace"))
-                if record and isinstance(record.get("payload"), dict):
-                    yield record
+                if line.strip():
+                    yield _record(line)
+
+
+def _record(line: bytes) -> Event:
+    with suppress(BackendError):
+        return decode_event(line.decode(errors="replace")) or {}
+    return {}
 
 
 def _find(home: Path, thread: str, *, any_day: bool = True) -> Path | None:
@@ -97,7 +103,4 @@ def remove_session(id: str, environment: Mapping[str, str]) -> None:
 
 def _header(log: Path) -> Event:
     with log.open("rb") as file:
-        match decode_event(file.readline(MAX_OUTPUT).decode(errors="replace")):
-            case {"payload": dict(header)}:
-                return header
-    return {}
+        return table(_record(file.readline(MAX_OUTPUT)), "payload")
