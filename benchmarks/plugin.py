@@ -110,10 +110,12 @@ def main() -> None:
                 [seconds(env, launches) for env in homes.values()]
                 for _ in range(options.rounds + 1)
             ]
-            medians = [statistics.median(each) for each in zip(*rounds[1:], strict=True)]
-            print(title)
-            for name, median in zip(homes, medians, strict=True):
-                print(f"  {name:<22}{median:6.2f} s{median / medians[0]:6.2f}x", flush=True)
+            times = list(zip(*rounds[1:], strict=True))
+            print(f"{title:<24}{'fastest':>15}{'median':>15}")
+            for name, each in zip(homes, times, strict=True):
+                pairs = ((pick(each), pick(times[0])) for pick in (min, statistics.median))
+                cells = (f"{own:6.2f} s{own / bare:6.2f}x" for own, bare in pairs)
+                print(f"  {name:<22}{''.join(cells)}", flush=True)
 
 
 if __name__ == "__main__":
