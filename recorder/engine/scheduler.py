@@ -47,7 +47,7 @@ class Scheduler:
         self._run = run = journal.recording.run
         self._attempt = run.latest
         self._commands = CommandWriter(launch, router, journal)
-        memory = remember(run.attempts)
+        memory = remember(run)
         records = (each for each in memory.named.values() if isinstance(each, Record))
         notices = Notices(journal)
         self.files = files = Files(

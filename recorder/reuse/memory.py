@@ -5,8 +5,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.model import Attempt, Call, CallRef
-from flowtape._recorder.reuse.races import timers_that_beat
+from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run
+from flowtape._recorder.reuse.races import has_races, timers_that_beat
 from flowtape._recorder.reuse.rule import Memory, Name, NoResult, Record, Want, named
 from flowtape._recorder.reuse.writes import Write
 from flowtape._recorder.settings import DRY, EXEC
@@ -24,10 +24,14 @@ def wants_in(commands: Iterable[object]) -> Iterator[Want]:
             )
 
 
-def remember(attempts: list[Attempt]) -> Memory:
-    """Return what the last of these attempts, which is just starting, inherits."""
-    *earlier, current = attempts
-    memory = Memory()
+def remember(run: Run) -> Memory:
+    """Return what a run's latest attempt, which is just starting, inherits."""
+    *earlier, current = run.attempts
+    scripts = [
+        current.started.script,
+        *(ref for each in earlier[-1:] for ref in each.children.values()),
+    ]
+    memory = Memory(has_races=bool(earlier) and has_races(run.sources[s.source] for s in scripts))
     # To a real attempt, a dry one never happened.
     counted = [*(each for each in earlier if current.dry or not each.dry), current]
     last: Attempt | None = None

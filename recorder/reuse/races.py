@@ -1,16 +1,26 @@
-"""Which timers won a race against calls that the user now wants run again.
+"""Which timers may have won a race against calls that the user now wants run again.
 
 The journal does not say which timers are timeouts. The signs are that a call was still open when
 the timer fired, that both stem from one delivery, and that the script's end did not wait for it.
 """
 
 import math
+import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt
+
+_RACE = re.compile(
+    r"Promise\s*\.\s*(race|any)\b|\b(wait_for|as_completed|FIRST_COMPLETED)\b|\btimeout(_at)?\("
+)
+
+
+def has_races(sources: Iterable[str]) -> bool:
+    """Return whether these scripts use one of the usual ways to wait for the first of several."""
+    return any(map(_RACE.search, sources))
 
 
 def timers_that_beat(attempt: Attempt, keys: set[str]) -> set[int]:

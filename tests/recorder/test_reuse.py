@@ -1,15 +1,43 @@
 """Which calls a resume runs, and the reason that an audit gives for each."""
 
 import asyncio
+import time
 from hashlib import sha256
+from selectors import DefaultSelector
 
 import pytest
 
+from flowtape._recorder.engine.scheduler import Scheduler
 from tests.support.languages import JAVASCRIPT, each_language
 from tests.support.recordings import audit, replay
 from tests.support.staged import Stage
 
 SLEEP = "const sleep = (ms, value) => new Promise(wake => setTimeout(() => wake(value), ms))\n"
+
+
+@pytest.fixture
+def virtual_time(monkeypatch):
+    """Time passes only while a run waits for its calls and timers, and then at once."""
+    select, until_ready = DefaultSelector.select, Scheduler._until_ready
+    moment, is_waiting = time.monotonic(), False
+
+    def skipping(selector, timeout):
+        nonlocal moment
+        if not is_waiting:
+            return select(selector, timeout)
+        # A little more, or rounding could leave a timer just short of due for ever.
+        moment += timeout + 1e-6
+        return select(selector, 0)
+
+    async def waiting(scheduler, context):
+        nonlocal is_waiting
+        is_waiting = True
+        await until_ready(scheduler, context)
+        is_waiting = False
+
+    monkeypatch.setattr(time, "monotonic", lambda: moment)
+    monkeypatch.setattr(DefaultSelector, "select", skipping)
+    monkeypatch.setattr(Scheduler, "_until_ready", waiting)
 
 
 def prompts(number, verb="read"):
@@ -177,6 +205,7 @@ def test_a_wait_that_was_served_is_not_served_again(cli):
 
 
 @pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.usefixtures("virtual_time")
 def test_a_timeout_that_lost_its_race_does_not_beat_the_edited_call(cli, number):
     stage, items = Stage(), ["One", "Two"]
     stage.seconds = lambda prompt: 3.1 if prompt == "Linger" else 0.01
@@ -193,6 +222,7 @@ def test_a_timeout_that_lost_its_race_does_not_beat_the_edited_call(cli, number)
 
 @pytest.mark.parametrize("seconds", [4, 60], ids=["finished later", "never finished"])
 @pytest.mark.parametrize("rerun", ["1", "2"])
+@pytest.mark.usefixtures("virtual_time")
 def test_a_timeout_that_won_runs_again_with_rerun_of_what_it_beat(cli, seconds, rerun):
     stage = Stage()
     stage.seconds = {"First": 0.01, "Slow": seconds, "Linger": 2}.get
@@ -211,6 +241,7 @@ def test_a_timeout_that_won_runs_again_with_rerun_of_what_it_beat(cli, seconds, 
     assert stage.resume() == [] and stage.latest.result != "late"
 
 
+@pytest.mark.usefixtures("virtual_time")
 def test_a_timeout_that_won_holds_until_its_call_is_edited(cli):
     stage = Stage()
     stage.seconds = lambda prompt: 60 if prompt == "Slow" else 0.01
@@ -222,6 +253,27 @@ def test_a_timeout_that_won_holds_until_its_call_is_edited(cli):
 
     assert stage.resume("Quick") == ["Quick"]
     assert stage.latest.result.startswith("answer")
+
+
+@pytest.mark.parametrize("seconds", [4, 60], ids=["finished later", "never finished"])
+@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.usefixtures("virtual_time")
+def test_a_timeout_that_won_runs_again_with_an_edit_of_what_it_beat(cli, seconds, number):
+    stage, items = Stage(), ["First", "Slow", "Linger"]
+    stage.seconds = {"First": 0.01, "Slow": seconds, "Linger": 2}.get
+    body = """
+        const both = async () => [await agent(args[0]), await agent(args[1])]
+        const won = await Promise.race([both(), sleep(3000, 'late')])
+        await agent(args[2])
+        return won"""
+    stage.run(cli.script(SLEEP + body), items)
+    assert stage.latest.result == "late"
+
+    stage.seconds = lambda prompt: 0.01
+    stage.resume(edited(items, number))
+    result = stage.latest.result
+    assert (result == "late") == (number == 3)
+    assert stage.resume() == [] and stage.latest.result == result
 
 
 def test_a_rerun_replaces_one_result_for_good(cli):
