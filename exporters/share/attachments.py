@@ -36,7 +36,11 @@ class Attachments(Struct, frozen=True):
     folder: Path
     # How many rows each has. They repeat every prompt and result, so they stay on disk.
     transcripts: dict[str, int] = {}
-    contents: dict[str, str] = {}
+    # Of the edited files that are text, which stay there too.
+    versions: set[str] = set()
+
+    def text(self, version: str) -> str | None:
+        return _text(self.folder, version) if version in self.versions else None
 
     def rows(self, transcript: str) -> Iterator[Any]:
         """The same rows each time, though a live agent adds more."""
@@ -44,7 +48,7 @@ class Attachments(Struct, frozen=True):
 
 
 def attachments_of(recording: Recording) -> Attachments:
-    found, stored = Attachments(recording.path), RunContents(recording.path, read_only=True)
+    found = Attachments(recording.path)
     for event in recording.events:
         if isinstance(event, ev.TryStarted) and event.transcript:
             if rows := sum(1 for _ in _rows(recording.path, event.transcript)):
@@ -53,10 +57,16 @@ def attachments_of(recording: Recording) -> Attachments:
             # A change that no call made is the user's own work, and no part of a patch.
             edits = (change for change in event.changes if change.calls)
             for version in {each for edit in edits for each in (edit.old, edit.new) if each}:
-                with suppress(UnicodeDecodeError):
-                    if (content := stored.get(version)) is not None and b"\0" not in content:
-                        found.contents[version] = content.decode()
+                if _text(recording.path, version) is not None:
+                    found.versions.add(version)
     return found
+
+
+def _text(folder: Path, version: str) -> str | None:
+    content = RunContents(folder, read_only=True).get(version)
+    with suppress(UnicodeDecodeError):
+        return None if content is None or b"\0" in content else content.decode()
+    return None
 
 
 def _rows(folder: Path, name: str) -> Iterator[Any]:

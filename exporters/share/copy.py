@@ -24,6 +24,7 @@ from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage import files
 from flowtape._recorder.journal.stored import whole
 from flowtape._recorder.settings import Settings
+from flowtape._recorder.workspace.contents import RunContents
 from flowtape._recorder.workspace.versions import version_of
 
 REMOVED = "[removed]"
@@ -39,7 +40,6 @@ class Copy(Struct, frozen=True, kw_only=True):
     mark: ev.Redacted
     events: list[ev.Event]
     transcripts: int
-    contents: list[bytes]
 
 
 def shared_copy(
@@ -51,13 +51,13 @@ def shared_copy(
     *,
     content: bool,
 ) -> Copy:
-    """Write the transcripts into `folder`, and return the rest."""
+    """Write the transcripts and the edited files into `folder`, and return the rest."""
     run, earlier = recording.run, recording.run.redacted
     events = [each for each in recording.events if not isinstance(each, ev.Unknown | ev.Redacted)]
     values = chain(
         map(msgspec.to_builtins, map(whole, events)),
         *map(attachments.rows, attachments.transcripts),
-        [attachments.contents],
+        map(attachments.text, attachments.versions),
     )
     scrubber = scrubber_for(run, values, environment, own)
     copier = _Copier(
@@ -75,7 +75,7 @@ def shared_copy(
     # Early, so that a copy that was cut short still has it. An older release overlooks an unknown
     # event in the attempts that a fork inherited, so a fork has it last as well.
     copied = [copied[0], mark, *copied[1:], *([mark] if run.created.parent else [])]
-    return Copy(mark=mark, events=copied, transcripts=copier.transcripts, contents=copier.contents)
+    return Copy(mark=mark, events=copied, transcripts=copier.transcripts)
 
 
 class _Copier:
@@ -96,7 +96,6 @@ class _Copier:
         self._schemas: dict[str, str] = {}
         self._versions: dict[str, str] = {}
         self.transcripts = 0
-        self.contents: list[bytes] = []
         self.removed: Counter[str] = Counter()
 
     def events(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
@@ -201,11 +200,11 @@ class _Copier:
     def _version(self, version: str) -> str:
         if version not in self._versions:
             kind = version[0] if version[:2] in ("x:", "l:") else "f"
-            if (text := self._attachments.contents.get(version)) is None:
+            if (text := self._attachments.text(version)) is None:
                 self._versions[version] = f"{kind}:{self._number('file_contents', version):032}"
             else:
-                self.contents.append(self._scrubber.text(text).encode())
-                self._versions[version] = version_of(kind, self.contents[-1])
+                RunContents(self._folder).put(content := self._scrubber.text(text).encode())
+                self._versions[version] = version_of(kind, content)
         return self._versions[version]
 
     def _transcript(self, name: str) -> str | None:

@@ -12,7 +12,6 @@ from flowtape._recorder.journal.storage import files
 from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.journal.storage.rewrite import new_lines
 from flowtape._recorder.values import well_formed
-from flowtape._recorder.workspace.contents import RunContents
 from flowtape.operations import lookup
 from flowtape.operations.new_files import draft_in
 from flowtape.operations.reports.page import whole_page
@@ -81,8 +80,6 @@ def share(
 def _write(context: Context, copy: Copy, draft: Path, transcripts: bool) -> str:
     """Return the copy's head."""
     files.replace(draft / files.JOURNAL, (line + b"\n" for line in new_lines(copy.events)))
-    for content in copy.contents:
-        RunContents(draft).put(content)
     # The page is made from what was written, so it can hold nothing else of the run.
     written = read(draft / files.JOURNAL)
     files.replace(draft / files.PAGE, whole_page(context, written, transcripts=transcripts))
