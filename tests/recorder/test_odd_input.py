@@ -225,9 +225,10 @@ def test_a_run_in_a_folder_whose_name_is_not_utf8_is_of_that_project(cli):
     assert is_here(f"{cli.project}/caf\ufffd") and not is_here(f"{cli.project}/other")
 
 
-def test_totals_that_no_journal_could_hold_fail_the_call(play):
+def test_totals_that_no_journal_could_hold_are_left_out(play):
     events = [{"type": "turn.completed", "usage": {"output_tokens": 1e308}}]
-    assert "unknown shape" in str(play("codex", events).error)
+    asked = play("codex", events)
+    assert (asked.error, asked.requests) == (None, [])
 
 
 def test_a_pattern_that_would_fill_memory_is_refused():
