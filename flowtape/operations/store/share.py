@@ -80,6 +80,8 @@ def share(
 def _write(context: Context, copy: Copy, draft: Path, transcripts: bool) -> str:
     """Return the copy's head."""
     files.replace(draft / files.JOURNAL, (line + b"\n" for line in new_lines(copy.events)))
+    # They are about to be read back, and a large run should not be in memory a third time.
+    copy.events.clear()
     # The page is made from what was written, so it can hold nothing else of the run.
     written = read(draft / files.JOURNAL)
     files.replace(draft / files.PAGE, whole_page(context, written, transcripts=transcripts))
