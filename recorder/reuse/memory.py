@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, Run
-from flowtape._recorder.reuse.races import has_races, timers_that_beat
+from flowtape._recorder.reuse.races import beaten_calls, has_races, timers_that_beat
 from flowtape._recorder.reuse.rule import Memory, Name, NoResult, Record, Want, named
 from flowtape._recorder.reuse.writes import Write
 from flowtape._recorder.settings import DRY, EXEC
@@ -27,11 +27,7 @@ def wants_in(commands: Iterable[object]) -> Iterator[Want]:
 def remember(run: Run) -> Memory:
     """Return what a run's latest attempt, which is just starting, inherits."""
     *earlier, current = run.attempts
-    scripts = [
-        current.started.script,
-        *(ref for each in earlier[-1:] for ref in each.children.values()),
-    ]
-    memory = Memory(has_races=bool(earlier) and has_races(run.sources[s.source] for s in scripts))
+    memory = Memory()
     # To a real attempt, a dry one never happened.
     counted = [*(each for each in earlier if current.dry or not each.dry), current]
     last: Attempt | None = None
@@ -45,6 +41,10 @@ def remember(run: Run) -> Memory:
             _forget_timers(memory, timers_that_beat(last, keys))
         if attempt is not current and _did_new_work(attempt):
             _add_attempt(memory, last := attempt)
+    if last and has_races(run, last) and (beaten := beaten_calls(last)):
+        wants = named(wants_in(last.commands))
+        names = {want.number: name for name, want in wants if want.kind == "call"}
+        memory.beaten = {timer: {names[call] for call in calls} for timer, calls in beaten.items()}
     return memory
 
 

@@ -8,52 +8,109 @@ import math
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 
 from flowtape._recorder.journal import events as ev
-from flowtape._recorder.journal.model import Attempt
+from flowtape._recorder.journal.model import Attempt, Run
 
 _RACE = re.compile(
-    r"Promise\s*\.\s*(race|any)\b|\b(wait_for|as_completed|FIRST_COMPLETED)\b|\btimeout(_at)?\("
+    r"Promise\s*\.\s*(race|any)\b|\bFIRST_COMPLETED\b"
+    r"|\b(asyncio\.wait|wait_for|as_completed|timeout|timeout_at)\("
 )
+_Question = ev.CallMade | ev.TimerSet | ev.ChildAsked
 
 
-def has_races(sources: Iterable[str]) -> bool:
-    """Return whether these scripts use one of the usual ways to wait for the first of several."""
-    return any(map(_RACE.search, sources))
+def has_races(run: Run, attempt: Attempt) -> bool:
+    """Return whether its scripts use one of the usual ways to wait for the first of several."""
+    scripts = {each.source for each in (attempt.started.script, *attempt.children.values())}
+    return any(_RACE.search(run.sources[each]) for each in scripts)
 
 
 def timers_that_beat(attempt: Attempt, keys: set[str]) -> set[int]:
     """Return the deliveries of timers that beat a call with such a key, or one that it led to."""
-    set_after = {c.timer: c.after for c in attempt.commands if type(c) is ev.TimerSet}
-    timers = {
-        e.delivery: set_after[e.timer] for e in attempt.deliveries if type(e) is ev.TimerFired
-    }
-    if not timers:
-        return set()
-    calls = {call.answer.delivery: call.made for call in attempt.calls if call.answer}
-    asked_after = {c.child: c.after for c in attempt.commands if type(c) is ev.ChildAsked}
-    children = (e for e in attempt.deliveries if type(e) is ev.ChildLoaded)
-    woken_by = timers | {delivery: made.after for delivery, made in calls.items()}
-    woken_by |= {each.delivery: asked_after[each.child] for each in children}
-
-    def leading_to(delivery: int | None) -> Iterator[int]:
-        while delivery is not None:
-            yield delivery
-            delivery = woken_by.get(delivery)
-
-    awaited = set(leading_to(attempt.outcome.after)) if attempt.outcome else set()
-    moments, beside = sorted(timers), defaultdict(list)
-    for fired, after in timers.items():
-        beside[after].append(fired)
+    causes, beside = _causes(attempt), defaultdict(list)
+    for delivery, cause in causes.items():
+        if type(cause) is ev.TimerSet:
+            beside[cause.after].append(delivery)
     found: set[int] = set()
+    for call, ended in _overtaken(attempt, causes):
+        is_rerun = False
+        for each in _leading_to(call, causes):
+            if is_rerun := is_rerun or (type(each) is ev.CallMade and each.key in keys):
+                found.update(fired for fired in beside[each.after] if call.after < fired < ended)
+    return found
+
+
+def beaten_calls(attempt: Attempt) -> dict[int, set[int]]:
+    """Return, by a timer's delivery, the calls that it beat and those that led to them.
+
+    Nobody asked for these to run again, and a sleep that is taken for a timeout costs its branch's
+    results. So only the timers nearest to a call count, or if it has none, to what led to it.
+    """
+    fired = {e.timer: e.delivery for e in attempt.deliveries if type(e) is ev.TimerFired}
+    if not fired:
+        return {}
+    causes, nearest = _causes(attempt), _nearest_timers(attempt)
+    beaten: dict[int, set[int]] = {}
+    for call, ended in _overtaken(attempt, causes):
+        calls: list[int] = []
+        for each in _leading_to(call, causes):
+            calls += [each.call] if type(each) is ev.CallMade else []
+            for timer in (timers := nearest.get(id(each), [])):
+                if call.after < fired.get(timer, 0) < ended:
+                    beaten.setdefault(fired[timer], set()).update(calls)
+            if timers or type(each) is ev.TimerSet:
+                break
+    return beaten
+
+
+def _causes(attempt: Attempt) -> dict[int, _Question]:
+    """Return the command that each delivery answers."""
+    timers = {c.timer: c for c in attempt.commands if type(c) is ev.TimerSet}
+    children = {c.child: c for c in attempt.commands if type(c) is ev.ChildAsked}
+
+    def cause(event: ev.Delivery) -> _Question:
+        if isinstance(event, ev.TimerFired):
+            return timers[event.timer]
+        if isinstance(event, ev.ChildLoaded):
+            return children[event.child]
+        return attempt.calls[event.call - 1].made
+
+    return {event.delivery: cause(event) for event in attempt.deliveries}
+
+
+def _leading_to(command: _Question | None, causes: dict[int, _Question]) -> Iterator[_Question]:
+    """Yield a command, the one whose answer woke it, and so on."""
+    while command:
+        yield command
+        command = causes.get(command.after)
+
+
+def _overtaken(
+    attempt: Attempt, causes: dict[int, _Question]
+) -> Iterator[tuple[ev.CallMade, float]]:
+    """Yield each call that was open when a timer fired and was not awaited, with its delivery."""
+    moments = sorted(e.delivery for e in attempt.deliveries if type(e) is ev.TimerFired)
+    last = causes.get(attempt.outcome.after) if attempt.outcome else None
+    awaited = set(map(id, _leading_to(last, causes)))
     for call in attempt.calls:
         began, ended = call.made.after, call.answer.delivery if call.answer else math.inf
-        if ended in awaited or bisect(moments, began) == bisect(moments, ended):
-            continue
-        is_rerun = call.made.key in keys
-        for delivery in leading_to(began):
-            if is_rerun:
-                found.update(fired for fired in beside[delivery] if began < fired < ended)
-            is_rerun |= delivery in calls and calls[delivery].key in keys
-    return found
+        if id(call.made) not in awaited and bisect(moments, began) != bisect(moments, ended):
+            yield call.made, ended
+
+
+def _nearest_timers(attempt: Attempt) -> dict[int, list[int]]:
+    """Return, by the `id` of a call or a child, the timers just before and after it in its step."""
+    nearest = defaultdict(list)
+    for _, group in groupby(attempt.commands, attrgetter("after")):
+        step = list(group)
+        for commands in (step, step[::-1]):
+            timer = None
+            for command in commands:
+                if type(command) is ev.TimerSet:
+                    timer = command.timer
+                elif timer:
+                    nearest[id(command)].append(timer)
+    return nearest

@@ -15,8 +15,8 @@ Agents also talk through files, so an old answer can be wrong although its promp
 7. Once a live call may have written, unclaimed unsealed results are dropped for good.
 
 Timers are sealed calls, but one that looks like the timeout of a call that has to run again is
-waited out afresh. So is any timer beside an edited call, if the script has races: the timer may
-have beaten that call. A child workflow's script is matched like a timer, and otherwise read again.
+waited out afresh. So is one that seems to have beaten a call that has since been edited
+(`races.py`). A child workflow's script is matched like a timer, and otherwise read again.
 """
 
 import heapq
@@ -86,7 +86,8 @@ class Memory(Struct):
     nameless: list[Record] = []
     # Dropped by rule 7. Only `--reuse content` still takes them, and only as a last resort.
     dropped: list[Record] = []
-    has_races: bool = False
+    # By a timer's delivery, the calls that it seems to have beaten, and those that led to them.
+    beaten: dict[int, set[Name]] = {}
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -133,8 +134,7 @@ class Reuse:
         self._woken_by: dict[int, int] = {}
         # The deliveries that led, through any number of others, to a changed or failed call.
         self._led_to_change: set[int] = set()
-        # The same without failed calls.
-        self._led_to_edit: set[int] = set()
+        self._not_asked_again: set[Name] = set().union(*memory.beaten.values())
         self._writes = Writes()
         if not memory.named:
             self._stop_matching()
@@ -145,6 +145,8 @@ class Reuse:
                 self._borrow(want)
             return
         names = dict(named(wants))
+        if self._not_asked_again:
+            self._not_asked_again.difference_update(names)
         all_asked_again = cache(lambda abandoned_calls: abandoned_calls <= names.keys())
         for name, want in names.items():
             record = self._memory.named.get(name)
@@ -159,9 +161,7 @@ class Reuse:
                     self._live.append(want)
                 continue
             if want.kind == "call" and record in (None, NoResult.FAILED):
-                self._note_cause(want.after, self._led_to_change)
-                if record is None:
-                    self._note_cause(want.after, self._led_to_edit)
+                self._note_change(want.after)
             (self._waiting if record in (None, NoResult.UNSTARTED) else self._live).append(want)
 
     def grants(self, most: int) -> list[Grant]:
@@ -213,12 +213,12 @@ class Reuse:
         while self._claims and self._claims[0][0] < oldest_woken and most > 0:
             age, _, want, record = self._claims[0]
             is_timeout = record is not None and record.woke_nothing
-            may_have_won = want.kind == "timer" and self._memory.has_races and matching
-            if (is_timeout or may_have_won) and may_wake:
+            beaten = self._memory.beaten.get(age) if matching else None
+            if (is_timeout or beaten) and may_wake:
                 break
             heapq.heappop(self._claims)
             if (is_timeout and want.after in self._led_to_change) or (
-                may_have_won and want.after in self._led_to_edit
+                beaten and any(map(self._is_edited, beaten))
             ):
                 self._live.append(want)
                 continue
@@ -231,10 +231,15 @@ class Reuse:
             most -= record.weight if record else 1
         return grants
 
-    def _note_cause(self, delivery: int | None, causes: set[int]) -> None:
-        while delivery is not None and delivery not in causes:
-            causes.add(delivery)
+    def _note_change(self, delivery: int | None) -> None:
+        while delivery is not None and delivery not in self._led_to_change:
+            self._led_to_change.add(delivery)
             delivery = self._woken_by.get(delivery)
+
+    def _is_edited(self, name: Name) -> bool:
+        """Return whether the script has had what woke this call, and has not made it again."""
+        after = name[0]
+        return name in self._not_asked_again and (not after or after in self._woken_by)
 
     def _number(self, matched: int | None, write: Write | None) -> int:
         """Return a delivery's number: the recorded one if it was matched, else the next new one."""

@@ -8,7 +8,7 @@ from selectors import DefaultSelector
 import pytest
 
 from flowtape._recorder.engine.scheduler import Scheduler
-from tests.support.languages import JAVASCRIPT, each_language
+from tests.support.languages import JAVASCRIPT, PYTHON, each_language
 from tests.support.recordings import audit, replay
 from tests.support.staged import Stage
 
@@ -274,6 +274,46 @@ def test_a_timeout_that_won_runs_again_with_an_edit_of_what_it_beat(cli, seconds
     result = stage.latest.result
     assert (result == "late") == (number == 3)
     assert stage.resume() == [] and stage.latest.result == result
+
+
+@pytest.mark.parametrize("seconds", [0.01, 5], ids=["before the sleeps", "across the sleeps"])
+@pytest.mark.usefixtures("virtual_time")
+def test_an_edit_spares_branches_that_sleep_in_a_script_with_timeouts(cli, seconds):
+    stage, items = Stage("reported"), ["write a", "write b", "write c"]
+    stage.seconds = lambda prompt: seconds
+    body = """
+        return parallel(args.map((prompt, index) => async () => {
+          if (index) await sleep(index * 1000)
+          return Promise.race([agent(prompt), sleep(60000, 'late')])
+        }))"""
+    stage.run(cli.script(SLEEP + body), items)
+    items = edited(items, 1)
+    assert stage.resume(items) == items[:1]
+
+
+@pytest.mark.parametrize(
+    "race",
+    [
+        "asyncio.wait_for(agent(args[0]), 3)",
+        "asyncio.wait([asyncio.ensure_future(agent(args[0]))], timeout=3)",
+    ],
+)
+@pytest.mark.usefixtures("virtual_time")
+def test_asyncios_timeouts_run_again_with_an_edit_of_what_they_beat(cli, race):
+    stage = Stage()
+    stage.seconds = {"Slow": 4, "Linger": 2}.get
+    body = f"""
+        import asyncio
+        try:
+            done = await {race}
+        except TimeoutError:
+            done = [None]
+        await agent('Linger')
+        return bool(list(done)[0])"""
+    stage.run(cli.write("flow.py", PYTHON.opening + body), ["Slow"])
+    assert stage.resume() == [] and stage.latest.result is False
+    stage.seconds = lambda prompt: 0.01
+    assert stage.resume(["Quick"]) == ["Quick"] and stage.latest.result is True
 
 
 def test_a_rerun_replaces_one_result_for_good(cli):
