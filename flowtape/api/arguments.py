@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from msgspec import UNSET
 
 from flowtape._recorder.errors import InputError
-from flowtape.operations.lookup import Reference
-from flowtape.operations.running.expect import Expect
 
 if TYPE_CHECKING:
     from flowtape._recorder.account import Tags
     from flowtape._recorder.backends.contract import Task
     from flowtape._recorder.backends.function import Function
+    from flowtape.operations.lookup import Reference
+    from flowtape.operations.running.expect import Expect
     from flowtape.operations.running.resume import ResumeOptions
     from flowtape.operations.running.start import RunOptions
 
