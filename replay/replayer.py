@@ -153,7 +153,7 @@ class RecordedAnswers:
         self.outcome: ev.Returned | ev.Threw | None = None
 
         recorded = attempt.outcome
-        self._died = isinstance(recorded, ev.Threw) and recorded.error.kind in DEATHS
+        self._died = _is_death(recorded)
         paused = attempt.ended is not None and attempt.ended.status == "paused"
         # A process that is stopped may not have journalled the script's last commands.
         self._cut_short = self._died or not (recorded or paused)
@@ -201,7 +201,9 @@ class RecordedAnswers:
         if self._unanswerable:
             return self._unanswerable
         last = self._issued[-1] if self.outcome else None
-        if missing := next(self._questions, None):
+        # How many of its last commands a host sends before it dies is a matter of chance.
+        fatal = last.after if last and self._died and _is_death(last) else None
+        if missing := next((each for each in self._questions if each.after != fatal), None):
             return self._divergences.describe(missing, last)
         if compare_rest:
             return compare_rest(self._attempt, self._issued, self._divergences)
@@ -212,6 +214,8 @@ class RecordedAnswers:
             return self._divergences.describe(outcome, last)
         if self._died:
             recorded = recorded[:-1]
+            while len(recorded) >= len(issued) > 0 and recorded[-1].after == fatal:
+                recorded.pop()
         for index in range(len(recorded) if self._cut_short else max(len(recorded), len(issued))):
             was, came = _at(recorded, index), _at(issued, index)
             if not (was and came) or (was.after, replay_key(was)) != (came.after, replay_key(came)):
@@ -238,6 +242,10 @@ class RecordedAnswers:
             call.prompt = recorded.prompt
         elif len(self._issued) > len(self._attempt.commands):
             call.prompt = call.prompt[:QUOTE_LENGTH]
+
+
+def _is_death(command: ev.Command | None) -> bool:
+    return isinstance(command, ev.Threw) and command.error.kind in DEATHS
 
 
 def _at(commands: list[ev.Command], index: int) -> ev.Command | None:

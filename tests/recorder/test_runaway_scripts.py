@@ -46,6 +46,24 @@ def test_a_runaway_script_fails_clearly_and_replays(cli, body, env, message):
         assert cli("replay", "last", "--json").json["identical"]
 
 
+@pytest.mark.parametrize("command", ["asyncio.ensure_future(agent(text))", "print(text)"])
+def test_a_script_that_dies_after_part_of_a_large_step_has_left_replays(cli, command):
+    # The run gets both results in one step and the replay in two, so they cut at other places.
+    body = f"""
+        import asyncio
+        async def branch(n):
+            await agent(str(n))
+            for text in [f"{{n}} {{i}}" + "x" * 9000 for i in range(3)]:
+                {command}
+            await asyncio.sleep(0)
+            while n == 2: pass
+        await asyncio.gather(branch(1), branch(2))"""
+    script, env = cli.write("flow.py", PYTHON.opening + body), {"FLOWTAPE_SCRIPT_TIMEOUT": "0.3"}
+    run = cli("run", script, "--backend", "dry", "--json", env=env, exit=1).json
+    assert "endless loop" in run["error"] and "2 0xxx" in json.dumps(cli.events(run))
+    assert cli("replay", "last", "--json").json["identical"]
+
+
 def test_a_script_past_the_size_limit_is_refused(cli):
     done = cli("run", cli.script("//" + "x" * 5_000_000), "--backend", "dry", exit=2)
     assert "larger than 1 MiB" in done.stderr
