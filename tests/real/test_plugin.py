@@ -30,6 +30,7 @@ from tests.support.real_clients import (
 pytestmark = pytest.mark.real
 
 CONFIG = ".config/flowtape/flowtape.toml"
+DELTA, CUMULATIVE = 1, 2
 
 
 def in_order(*prompts):
@@ -47,6 +48,10 @@ def stored(cli):
     eventually(lambda: is_idle(cli))
     (listed,) = cli("ls", "--json").json
     return cli("show", listed["run_id"], "--json").json
+
+
+def temporalities(receiver):
+    return {data.aggregation_temporality for *_, data in receiver.points(otlp.INPUT_COUNTER)}
 
 
 def assert_exported_once(receiver, run, launches):
@@ -126,6 +131,8 @@ def test_a_completed_and_then_resumed_run_is_stored_and_exported_once(cli, clien
         session(cli, api)
         assert_exported_once(receiver, run := stored(cli), launches=1)
         assert run["status"] == "completed"
+        # The client asks for deltas for itself, and the user did not.
+        assert temporalities(receiver) == {CUMULATIVE}
 
         api.launches.append(edited)
         (notice,) = shown(session(cli, api, "--continue"))
@@ -234,6 +241,7 @@ def test_the_variables_reach_only_the_recording_and_agents_do_not_wait_for_price
         events = session(cli, api, *flags, OTEL_EXPORTER_OTLP_ENDPOINT=named.url)
         assert not shown(events)
         assert_exported_once(named, stored(cli), launches=1)
+        assert temporalities(named) == {DELTA}
         assert not in_file.paths and named.url not in (cli.project / "seen").read_text()
 
 
@@ -263,6 +271,32 @@ def test_a_cap_stops_a_run_and_its_resume_pays_only_for_the_rest(cli, client, ca
         assert "reuse 3 finished calls and pay again for none" in notice
         assert api.prompts(2) == ["d", "e"]
         assert stored(cli)["result"] == [f"R:{prompt}" for prompt in "abcde"]
+
+
+@claude
+@loopback_only
+def test_a_cap_outlasts_a_kept_answer_of_another_form_and_one_crash(cli, client):
+    crash = '[ "$2" = caps ] && rm crash 2>/dev/null && exit 1'
+    program = cli.write("program", f'#!/bin/sh\n{crash}\n{PROGRAM} "$@" && : >"answered-$2"')
+    program.chmod(0o755)
+    install = ("plugin", "install", "flowtape", "--marketplace", ROOT)
+    client_command(cli, *install, "--config", f"program={program}")
+    cli.write(cli.home / CONFIG, "max_agents = 1")
+    wait = "a [[bash=timeout 30 sh -c 'until [ -e answered-caps ]; do sleep 0.1; done']]"
+    script = launch(f"{call(wait)}; await agent('b').catch(() => null)")
+    with SessionApi([script]) as api:
+        session(cli, api, "--allowedTools", "Bash")
+        (kept,) = (
+            p for p in cli.home.glob(".claude/plugins/store/*") if "maxAgents" in p.read_text()
+        )
+        kept.write_text(kept.read_text().replace("maxAgents", "mostAgents"))
+        (cli.project / "answered-caps").unlink()
+        cli.write("crash", "")
+        api.launches.append(script)
+        lines = shown(session(cli, api, "--continue", "--allowedTools", "Bash"))
+        assert "No cap is kept" in lines[0] and "kept only after a delay" in api.told
+        assert "b" not in api.prompts(0) + api.prompts(1)
+    eventually(lambda: is_idle(cli))
 
 
 @claude
