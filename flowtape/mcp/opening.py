@@ -16,7 +16,10 @@ import threading
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
 from flowtape._recorder import VERSION
 from flowtape._recorder.context import Context
@@ -34,6 +37,17 @@ _CLIENTS_OPENING = [each for each in KEPT if each != "initialize"]
 COPY_VARIABLE = "FLOWTAPE_MCP_OPENING"
 # The SDK never closes its end of the pipe, and never writes an empty line.
 _END = b"\n"
+# The SDK cannot read what is nested 200 deep.
+_MOST_BRACKETS = 100
+
+
+class _Request(Struct, forbid_unknown_fields=True):
+    """One that the SDK is sure to read. Its reply to a repeated request is waited for."""
+
+    jsonrpc: Literal["2.0"]
+    method: str
+    id: int | str | UnsetType = UNSET
+    params: dict[str, Any] = {}
 
 
 def serve(context: Context) -> None:
@@ -101,14 +115,17 @@ class _Session:
     def open(self) -> bool:
         """Answer what is kept. Return whether a message came that needs the SDK."""
         for line in self._in:
-            message = _parsed(line)
-            result = self._results.get((key := self._key(message)) or "")
+            request = _request(line)
+            result = self._results.get((key := self._key(request)) or "")
             self._heard.append((line, key, bool(result)))
-            if result:
+            if request and result:
                 self._repeats += 1
-                reply = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+                reply = {"jsonrpc": "2.0", "id": request.id, "result": result}
                 self._send(json.dumps(reply).encode() + b"\n")
-            elif message.get("method") != "notifications/initialized":
+            elif not request or (request.method, request.id) != (
+                "notifications/initialized",
+                UNSET,
+            ):
                 return True
         return False
 
@@ -126,7 +143,7 @@ class _Session:
                 if was_answered:
                     self._repeated.acquire()
             for line in self._in:
-                give(line, self._key(_parsed(line)))
+                give(line, self._key(_request(line)))
 
     def pass_replies(self, pipe: int) -> None:
         with suppress(OSError), open(pipe, "rb") as sdk:
@@ -141,9 +158,11 @@ class _Session:
                 else:
                     self._send(line)
 
-    def _key(self, message: dict[str, Any]) -> str | None:
-        method, params = message.get("method"), _object(message.get("params"))
-        if method not in KEPT or "id" not in message or params.get("cursor"):
+    def _key(self, request: _Request | None) -> str | None:
+        if not request or request.id is UNSET:
+            return None
+        method, params = request.method, request.params
+        if method not in KEPT or params.get("cursor"):
             return None
         is_handshake = method == "initialize"
         named = params.get("protocolVersion") if is_handshake else None
@@ -190,6 +209,13 @@ def _installed_code() -> str:
     assert sdk and sdk.origin
     paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(sdk.origin)]
     return f"{VERSION} {[each.stat().st_mtime_ns for each in paths]}"
+
+
+def _request(line: bytes) -> _Request | None:
+    if line.count(b"[") + line.count(b"{") <= _MOST_BRACKETS:
+        with suppress(ValueError, msgspec.DecodeError):
+            return msgspec.json.decode(line, type=_Request)
+    return None
 
 
 def _parsed(text: bytes) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 import flowtape
 from flowtape._recorder.context import Context
 from flowtape.cli.main import group
+from flowtape.operations.setup.common import PLUGIN
 from tests.support.cli import META, PROGRAM
 
 ONE = f"{META}return agent('one')"
@@ -420,6 +421,19 @@ async def test_a_project_takes_no_name_and_chooses_no_command(cli, program, monk
         assert "No backend is chosen" in await mcp.refusal("run", script="test")
         run = await mcp.finished("run", script="test", dry=True)
         assert run["result"] == "own" and "trusted_projects" in run["notes"][-1]
+
+
+async def test_wait_returns_before_the_client_gives_up(monkeypatch):
+    from flowtape.mcp import server
+
+    (entry,) = json.loads((PLUGIN / ".mcp.json").read_bytes())["mcpServers"].values()
+    # Half is left for reading a large run.
+    assert entry["timeout"] >= 2000 * server.LONGEST_WAIT
+    monkeypatch.setattr(server, "LONGEST_WAIT", 0.1)
+    async with session() as mcp, asyncio.timeout(60):
+        await mcp("run", script=f"{META}await new Promise(done => setTimeout(done, 1e6))", dry=True)
+        assert (await mcp("wait", run="last", seconds=1e9))["status"] == "running"
+        await mcp("stop", run="last", now=True)
 
 
 async def test_only_a_few_runs_go_at_once(monkeypatch):
