@@ -3,8 +3,10 @@
 import fcntl
 import json
 import os
+import random
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -22,6 +24,7 @@ from flowtape.operations.store import export
 from flowtape.operations.telemetry import ENDPOINT_VARIABLES
 from tests.replay.claude.conftest import Recorded
 from tests.support.cli import META
+from tests.support.damage import damaged_json
 from tests.support.otlp import Receiver
 
 CONFIG = ".config/flowtape/flowtape.toml"
@@ -121,6 +124,7 @@ def test_caps_are_the_users_own_and_count_earlier_launches(cli, monkeypatch):
 
     cli.write(cli.home / CONFIG, "max_cost = 2\nmax_agents = 9")
     monkeypatch.setenv("FLOWTAPE_MAX_AGENTS", "1000")
+    monkeypatch.setenv("FLOWTAPE_MAX_TOKENS", "a mistake")
     caps = ask("caps", run)
     assert (caps["maxAgents"], caps["maxCost"], caps["agents"]) == (1000, 2, len(run.transcripts))
     assert caps["cost"] == pytest.approx(flowtape.load(run.folder).usage.cost_usd)
@@ -159,6 +163,30 @@ def test_there_is_no_notice_for_a_launch_that_the_client_will_refuse(cli):
     run = recorded(cli, "sequential")
     assert ask("resume", run, script=f"{META}return (")["notice"] is None
     assert ask("resume", run, run="*", script=META)["notice"] is None
+
+
+@pytest.mark.parametrize("name", ["follow", *hooks.QUESTIONS])
+def test_damaged_input_gets_an_answer_or_a_plain_error(cli, monkeypatch, name):
+    run, chance = recorded(cli, "sequential"), random.Random(name)
+    cli.write(cli.home / CONFIG, "max_cost = 1")
+    monkeypatch.setenv("CLAUDE_PID", str(GONE))
+    monkeypatch.setattr(os, "setsid", lambda: None)
+    usage = {"model": "claude-haiku-4-5", "input_tokens": 5, "server_tool_use": {"a": 1}}
+    launched = {"runId": run.id, "taskId": "task", "transcriptDir": str(run.folder)}
+    asked = {"session": run.session.stem, "run": run.id}
+    whole = {
+        "follow": {"tool_response": launched},
+        "caps": asked,
+        "price": asked | {"requests": [{"model": "haiku", "usage": usage}], "models": ["haiku"]},
+        "resume": asked | {"script": "(", "scriptPath": None, "name": None, "args": [1]},
+    }[name]
+    for _ in range(100):
+        given = damaged_json(whole, chance)
+        with suppress(flowtape.FlowtapeError):
+            if name == "follow":
+                hooks.in_background(Context.current(), name, given, 0)
+            else:
+                msgspec.json.encode(hooks.answer(Context.current(), name, given))
 
 
 def script(cli, name, *arguments, given=b"{}", **variables):
@@ -241,6 +269,16 @@ def test_a_session_starts_no_python_unless_a_run_is_owed(cli, monkeypatch):
         receiver.answer = lambda *_: None
         record.catch_up(Context.current())
         assert not starts()
+
+
+def test_a_run_from_before_flowtape_was_installed_is_caught_up(cli):
+    run = recorded(cli, "sequential")
+    script(cli, "hook.sh", "catch-up", CLAUDE_PLUGIN_OPTION_PROGRAM="/gone/flowtape")
+    os.utime(run.data / "since", (1, 1))
+    for path in run.files:
+        os.utime(path, (2, 2))
+    record.catch_up(Context.current())
+    assert stored() == ["completed"]
 
 
 def test_a_store_that_cannot_be_written_is_told_of_and_gets_the_run_later(cli, monkeypatch):
@@ -327,7 +365,7 @@ def test_codex_passes_on_what_the_other_clients_need():
 
 
 def test_the_mod_hands_over_the_variables_that_an_export_reads():
-    mod = (common.PLUGIN / "hooks/register.js").read_text()
+    mod = (common.PLUGIN / "hooks/recording.js").read_text()
     handed = set(re.findall(r"(\w+): \$\.env\.get\('\1'\)", mod))
     read = set(re.findall(r'"(OTEL_\w*[A-Z])"', Path(config.__file__).read_text()))
     # These two pace a live export, and the plugin exports only at a run's end.

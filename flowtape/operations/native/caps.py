@@ -54,15 +54,14 @@ class Priced(Struct, rename="camel", kw_only=True):
     ceilings: dict[str, dict[str, float]]
 
 
-def _own_caps(context: Context) -> Caps:
-    own = config_files.from_user(context) | config_files.from_variables(context.environment)
+def caps_of(context: Context, session: str, run_id: str) -> Caps:
+    # A mistake in another variable must not cost the cap.
+    names = ("FLOWTAPE_MAX_AGENTS", "FLOWTAPE_MAX_COST")
+    variables = config_files.from_variables({n: context.environment.get(n, "") for n in names})
+    own = config_files.from_user(context) | variables
     # Its default is no choice of the user's, and the client has the same one.
     most = own.get("max_agents", NO_CAP)
-    return Caps(max_agents=None if most == NO_CAP else most, max_cost=own.get("max_cost"))
-
-
-def caps_of(context: Context, session: str, run_id: str) -> Caps:
-    caps, variables = _own_caps(context), config_files.from_variables(context.environment)
+    caps = Caps(max_agents=None if most == NO_CAP else most, max_cost=own.get("max_cost"))
     if caps.max_agents is None and caps.max_cost is None:
         return caps
     caps.remedies["prices"] = f'give it one under [prices."MODEL"] in {context.user_config}'

@@ -1,5 +1,6 @@
 """Finds and reads a run in the client's own folder. The parsers are loaded only if there is one."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +13,10 @@ if TYPE_CHECKING:
     from flowtape._replay.claude.files.model import ClientRun
 
 
-def run_folders(context: Context, session: str = "*", run_id: str = "wf_*") -> Iterator[Path]:
+def run_folders(context: Context, session: str | None = None) -> Iterator[Path]:
     """Yield the folders of the client's runs. One that was moved to a new session comes once."""
     home = context.path(claude_home(context.environment))
-    found = home.glob(f"projects/*/{session}/subagents/workflows/{run_id}")
+    found = home.glob(f"projects/*/{session or '*'}/subagents/workflows/wf_*")
     return iter(dict.fromkeys(path.resolve() for path in found if path.is_dir()))
 
 
@@ -30,7 +31,9 @@ def read_run(context: Context, folder: Path) -> "ClientRun":
 
 def earlier_run(context: Context, session: str, run_id: str) -> "ClientRun | None":
     """Return a session's run with this id, if it has started any agent."""
-    # The id may be the model's, and must not be read as a pattern.
+    # Neither may be read as a pattern or a path. The run's id may be the model's.
+    if not re.fullmatch(r"[\w-]{1,200}", session, re.ASCII):
+        raise InputError(f"{session[:200]!r} is not the id of a session of Claude Code's.")
     folders = (each for each in run_folders(context, session) if each.name == run_id)
     folder = next((each for each in folders if any(each.glob("agent-*.jsonl"))), None)
     return read_run(context, folder) if folder else None

@@ -7,8 +7,9 @@ every endpoint; until then each new session takes it up again. Neither step repe
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from flowtape._recorder.context import Context
@@ -22,6 +23,7 @@ from flowtape.operations.native.state import Note
 POLL_SECONDS = 0.25
 # The client writes transcripts a moment after the fact, so they can end after the run file does.
 SETTLE_SECONDS, MOST_SETTLING = 1.0, 30
+RUN_FOLDER = r"\A[^\0]+/subagents/workflows/wf_[\w-]{1,200}\Z"
 
 
 class Launched(Struct, rename="camel"):
@@ -29,7 +31,7 @@ class Launched(Struct, rename="camel"):
 
     run_id: str
     task_id: str
-    transcript_dir: str
+    transcript_dir: Annotated[str, Meta(pattern=RUN_FOLDER)]
 
 
 def follow(context: Context, launched: Launched, pid: int, at: float) -> None:

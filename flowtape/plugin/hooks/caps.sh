@@ -2,6 +2,7 @@
 # Looks at the user's settings without Python, so that nobody waits for a cap that they do not have.
 # Prints the names of the caps that seem to be set, and on a second line a stamp that changes with
 # the settings. Prints nothing if there are none. Only `flowtape hook caps` says what they mean.
+# Where platformdirs 4.6 and later put the settings.
 case $XDG_CONFIG_HOME in
 /*) folder=$XDG_CONFIG_HOME ;;
 *) [ -d /System/Library ] && folder="${HOME:?}/Library/Application Support" || folder=${HOME:?}/.config ;;
@@ -25,4 +26,5 @@ LC_ALL=C awk '
         print (is_set["cost"] ? "max_cost" : "") both (is_set["agents"] ? "max_agents" : "")
     }
 ' "$file" || exit
-echo "$(cksum <"$file") $FLOWTAPE_MAX_COST,$FLOWTAPE_MAX_AGENTS $folder"
+sum=$(cksum <"$file") || exit
+echo "$sum $FLOWTAPE_MAX_COST,$FLOWTAPE_MAX_AGENTS $folder"

@@ -3,6 +3,8 @@
 exec >/dev/null 2>&1
 home=${CLAUDE_CONFIG_DIR:-$HOME/.claude}
 data=${CLAUDE_PLUGIN_DATA:-$home/plugins/data/flowtape-flowtape}
+# Runs are owed from the first session on, even if flowtape itself is installed only later.
+[ -e "$data/since" ] || (umask 077 && mkdir -p "$data" && : >>"$data/since")
 
 # flowtape leaves the stamp when it owes nothing, so most sessions start no Python here.
 may_have_missed() {

@@ -6,11 +6,6 @@ hooks=${0%/*}
 problem=${CLAUDE_PLUGIN_DATA:-/nonexistent}/problem.json
 input=$(cat)
 
-if ! [ -x "$(command -v "${CLAUDE_PLUGIN_OPTION_PROGRAM:-flowtape}")" ]; then
-    [ "$1" = follow ] && echo '{"systemMessage": "flowtape was not found, so this run is not recorded yet. Install it, and run: flowtape setup claude"}'
-    exit 0
-fi
-
 # The mod names what it saw by id, since a client that is started from this one inherits the variable.
 has_mod=
 for seen in $FLOWTAPE_MOD_SAW; do
@@ -20,6 +15,11 @@ caps=
 if ! [ "$has_mod" ]; then
     printf %s "$input" | CLAUDE_PID=${CLAUDE_PID:-$PPID} sh "$hooks/detach.sh" "$1"
     [ "$1" = follow ] && caps=$(sh "$hooks/caps.sh" | head -n 1)
+fi
+
+if ! [ -x "$(command -v "${CLAUDE_PLUGIN_OPTION_PROGRAM:-flowtape}")" ]; then
+    [ "$1" = follow ] && echo '{"systemMessage": "flowtape was not found, so this run is not recorded yet. Install it, and run: flowtape setup claude"}'
+    exit 0
 fi
 
 # A hook gives one answer, so a problem waits for the next hook if there is a warning.
