@@ -4,7 +4,7 @@ A reused call has no `work` of its own. The page shows that of the call that it 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from flowtape._exporters.page.source import Json, Patch, Source, Text
 from flowtape._recorder.journal.model import Attempt, Call
+from flowtape._recorder.journal.views.call_files import files_of
 from flowtape._recorder.journal.views.call_report import TryReport, describe
 
 
@@ -23,8 +24,20 @@ class _Turn(Struct, frozen=True, gc=False):
     parts: list[tuple[str, Text]]
 
 
-def call_data(source: Source, call: Call, most: int | None = None) -> Json:
-    """`most` is the number of characters after which the prompt and the result are cut."""
+def calls_data(source: Source, calls: Sequence[Call], most: int | None = None) -> Iterator[Json]:
+    """`most` is the number of characters after which a prompt and a result are cut."""
+    editors = [call for call in calls if source.transcripts and _has_edits(source, call)]
+    patches, numbers = source.patches_of(editors), {call.number for call in editors}
+    for call in calls:
+        yield _call_data(source, call, next(patches) if call.number in numbers else None, most)
+
+
+def _has_edits(source: Source, call: Call) -> bool:
+    files = None if call.origin else files_of(source.recording.run, call)
+    return bool(files and files.changed)
+
+
+def _call_data(source: Source, call: Call, patch: Patch | None, most: int | None) -> Json:
     report = describe(call, source.recording)
     options = {name: value for name, value in report.options.items() if name != "schema"}
     data: Json = {
@@ -43,14 +56,13 @@ def call_data(source: Source, call: Call, most: int | None = None) -> Json:
         "error": report.error,
     }
     if not call.origin:
-        has_patch = source.transcripts and report.files and report.files.changed
         # Tries that go on with one conversation may share its transcript.
         last = {each.transcript: each for each in report.tries}
         data["work"] = {
             "prompt": _cut(source, Text(report.prompt), most),
             "result": _cut(source, source.text(report.result), most) if call.is_origin else None,
             "tries": [_try(source, each, last[each.transcript] is each) for each in report.tries],
-            "patch": _patch(source, call) if has_patch else None,
+            "patch": patch and _redacted(source, patch),
         }
     return {name: value for name, value in data.items() if value}
 
@@ -92,7 +104,7 @@ def _cut(source: Source, value: Text, most: int | None) -> Text:
     )
 
 
-def _patch(source: Source, call: Call) -> Patch:
+def _redacted(source: Source, patch: Patch) -> Patch:
     def shown(diff: str) -> str:
         # Git writes a binary file in an encoding that the redactor cannot see into.
         text = source.redact(re.sub(r"(?ms)^GIT binary patch$.*", "Binary file\n", diff))
@@ -102,7 +114,6 @@ def _patch(source: Source, call: Call) -> Patch:
             return text
         return text.partition("\n")[0] + "\nLeft out, as it holds a secret\n"
 
-    patch = source.patch_of(call)
     return replace(patch, text="".join(map(shown, re.split(r"(?m)^(?=diff --git )", patch.text))))
 
 

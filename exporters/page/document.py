@@ -14,7 +14,7 @@ from string import Template
 
 import msgspec
 
-from flowtape._exporters.page.detail import call_data
+from flowtape._exporters.page.detail import calls_data
 from flowtape._exporters.page.overview import attempt_data, run_data
 from flowtape._exporters.page.source import Reports, Source
 from flowtape._recorder import VERSION
@@ -70,10 +70,7 @@ def _parts(
         most = max(MOST_CONTENT // (2 * calls or 1), 1000)
     for attempt in attempts:
         yield f"attempt-{attempt.number}", [source.encode(attempt_data(source, attempt, reports))]
-        yield (
-            f"details-{attempt.number}",
-            _array(source, (call_data(source, call, most) for call in attempt.calls)),
-        )
+        yield f"details-{attempt.number}", _array(source, calls_data(source, attempt.calls, most))
 
 
 def _array(source: Source, items: Iterable[object]) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """What a page is made from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -55,7 +55,8 @@ class Source(Struct, frozen=True, kw_only=True):
     price: Callable[[Tally, str], Tally]
     # Whether to show what agents did, which holds source code.
     transcripts: bool
-    patch_of: Callable[[Call], Patch]
+    # One for each call, in order. Many together take far less time than each alone.
+    patches_of: Callable[[Sequence[Call]], Iterator[Patch]]
     # The role and the text of each turn of the transcript of this name. None if it is missing.
     turns_of: Callable[[str], list[tuple[str, str]] | None]
 

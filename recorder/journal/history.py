@@ -64,6 +64,7 @@ class History:
         # Files that something other than an agent has changed. No other can make a result stale.
         self.disturbed: set[str] = set()
         self.unlisted: set[str] = set()
+        self.unlisted_in_worktrees: set[str] = set()
         self.noticed: dict[str, str] = {}
         # A later tree is recorded only if the run was moved without its list of files.
         self.trees: list[tuple[int, str]] = []
@@ -91,7 +92,9 @@ class History:
                 self.disturbed.add(change.path)
         if event.worktree is not None and event.tree:
             self.worktree_trees[ev.CallRef(attempt, event.worktree)] = event.tree
-        if event.worktree is None:
+        if event.worktree is not None:
+            self.unlisted_in_worktrees.update(event.unlisted)
+        else:
             self.indices.append(index)
             self.reverts += [(index, attempt)] if event.cause == "reverted" else []
             self.last_attempt = attempt

@@ -11,6 +11,9 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.storage.reader import read
+from flowtape._recorder.workspace.git import GitError
+from flowtape._recorder.workspace.scratch import ScratchRepository
+from flowtape.operations.edits import changes
 from flowtape.operations.reports.page import destination, served_json, served_page
 from tests.support.file_agents import Project, sequence
 from tests.support.journals import Journal
@@ -102,12 +105,40 @@ def test_transcripts_come_only_when_asked_for_and_are_redacted(cli, monkeypatch)
     assert fetched(folder, "matches", text="hunter2") == []
 
 
-def test_a_patch_comes_only_when_asked_for_and_is_the_commands(cli):
-    project = Project(cli, ["a"])
-    project.run(sequence("edit a"))
-    assert "diff --git a/a" not in page_of(project.path)
-    (detail,) = embedded(page_of(project.path, transcripts=True), "details-1")
-    assert detail["work"]["patch"]["text"] == flowtape.changes(project.path, "1").patch.decode()
+@pytest.mark.parametrize("group_bytes", [1, 1 << 20])
+def test_a_patch_comes_only_when_asked_for_and_is_the_commands(cli, monkeypatch, group_bytes):
+    monkeypatch.setattr(changes, "GROUP_BYTES", group_bytes)
+    Project(cli, ["a", "b"])
+    like_a_commit = "0" * 40
+    prompts = [f"echo {like_a_commit} | tee a > b", "true", "echo x > .env", "rm a; mkdir a; :>a/c"]
+    cli.write(
+        "flow.js",
+        "export const meta = { name: 'test', description: 'A test' }\n"
+        "for (const each of args) await agent(`${each}; echo done`)",
+    )
+    run = flowtape.run("flow.js", prompts, backend="command", command="sh")
+    assert "diff --git a/a" not in page_of(run)
+    details = embedded(page_of(run, transcripts=True), "details-1")
+    found = [flowtape.changes(run, number) for number in "134"]
+    first, *rest = ({"text": each.patch.decode(), "warnings": each.warnings} for each in found)
+    assert [each["work"]["patch"] for each in details] == [first, None, *rest]
+    assert [each.patch.count(b"diff --git") for each in found] == [2, 0, 2]
+
+
+def test_a_patch_that_cannot_be_made_costs_no_other(cli, monkeypatch):
+    project, patches = Project(cli, ["a", "b", "c"]), ScratchRepository.patches
+    project.run(sequence("edit a", "edit b", "edit c"))
+
+    def failing(self, several):
+        if any("b" in files for files in several):
+            raise GitError("no")
+        return patches(self, several)
+
+    monkeypatch.setattr(ScratchRepository, "patches", failing)
+    details = embedded(page_of(project.path, transcripts=True), "details-1")
+    a, b, c = (each["work"]["patch"] for each in details)
+    assert "a/a" in a["text"] and "a/c" in c["text"]
+    assert b == {"text": "", "warnings": ["The patch could not be made: no"]}
 
 
 def test_a_key_in_a_patchs_lines_is_left_out(cli):

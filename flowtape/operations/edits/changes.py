@@ -1,24 +1,31 @@
 """A run's edits, or one call's, as a patch that `git apply` takes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 
 from msgspec import Struct
 
 from flowtape._recorder.context import Context
 from flowtape._recorder.journal.history import Version
+from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.views.authored import ChangedFile, Series, authors_of, changed_files
-from flowtape._recorder.workspace.edits import File, stays_inside
+from flowtape._recorder.workspace.edits import stays_inside
 from flowtape._recorder.workspace.merging import Merger, NotKept, Overlap
-from flowtape._recorder.workspace.scratch import Lines
+from flowtape._recorder.workspace.scratch import FilePairs, Lines, ScratchRepository
 from flowtape._recorder.workspace.versions import as_bytes
 from flowtape.operations import lookup
 from flowtape.operations.edits.recorded_edits import Selection, merging, named, open_with_last_edits
 
-GROUP_BYTES = 8 << 20
+GROUP_BYTES = 2 << 20
+# What a patch counts for besides its files' content.
+_PATCH_BYTES = 1000
+
+# By path: a file's version before and after.
+_Part = dict[str, tuple[Version, Version]]
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -33,47 +40,13 @@ class Changes(Struct, frozen=True, kw_only=True):
 def changes(
     context: Context, reference: lookup.Reference, call: str | None, attempt: int | None
 ) -> Changes:
-    return changes_in(context, open_with_last_edits(context, reference), call, attempt)
-
-
-def changes_in(
-    context: Context, recording: Recording, call: str | None, attempt: int | None
-) -> Changes:
-    """Return the edits as they are recorded, writing nothing to the run."""
+    recording = open_with_last_edits(context, reference)
     selection = Selection(recording, [] if call is None else [call], attempt)
-    # A file is in a second part only if its edits exclude each other.
-    parts: defaultdict[int, dict[str, tuple[Version, Version]]] = defaultdict(dict)
-    remarks: defaultdict[str, list[str]] = defaultdict(list)
     with merging(context, recording) as (merger, scratch):
-        for path, series in selection.edits.items():
-            if not stays_inside(path):
-                remarks["Not in the patch, as they are outside the project"].append(path)
-                continue
-            try:
-                joined = [_joined(merger, each) for each in series]
-                pairs = _together(merger, [pair for pair, _ in joined])
-                # Only to learn whether it was kept. It is read again when its turn comes.
-                for version in chain(*pairs):
-                    merger.file(version)
-            except NotKept:
-                why = (
-                    "git ignores them"
-                    if selection.is_ignored_or_outside(path)
-                    else selection.why_not_kept()
-                )
-                remarks[f"Not in the patch, as {why}"].append(path)
-                continue
-            for number, pair in enumerate(pairs):
-                parts[number][path] = pair
-            if not all(is_exact for _, is_exact in joined):
-                remarks["With others' changes, made between the edits to those lines"].append(path)
-            if len(pairs) > 1:
-                calls = selection.names(authors_of(series))
-                remark = f"In the patch more than once, as calls {calls} conflict (name one)"
-                remarks[remark].append(path)
+        parts, warnings = _parts(selection, merger)
         written = [
             (number, *scratch.patch(files))
-            for number, part in parts.items()
+            for number, part in enumerate(parts)
             for files in _in_groups(merger, part)
         ]
     return Changes(
@@ -82,13 +55,81 @@ def changes_in(
         lines={
             path: each for part, _, lines in written if not part for path, each in lines.items()
         },
-        warnings=[*selection.warnings(), *_sentences(remarks)],
+        warnings=warnings,
     )
 
 
-def _in_groups(
-    merger: Merger, versions: dict[str, tuple[Version, Version]]
-) -> Iterator[dict[str, tuple[File | None, File | None]]]:
+def patches_of_calls(
+    context: Context, recording: Recording, calls: Iterable[Call]
+) -> Iterator[tuple[bytes, list[str]]]:
+    """Yield each call's patch and warnings, as `changes` gives them. It writes nothing."""
+    warnings: dict[int, list[str]] = {}
+
+    def groups(merger: Merger) -> Iterator[tuple[int, FilePairs]]:
+        for place, call in enumerate(calls):
+            selection = Selection(recording, [str(call.number)], call.attempt)
+            parts, warnings[place] = _parts(selection, merger)
+            yield from ((place, files) for part in parts for files in _in_groups(merger, part))
+            if not parts:
+                yield place, {}
+
+    with merging(context, recording) as (merger, scratch):
+        for place, pieces in groupby(_patches(scratch, groups(merger)), itemgetter(0)):
+            yield b"".join(patch for _, patch in pieces), warnings.pop(place)
+
+
+def _patches(
+    scratch: ScratchRepository, groups: Iterable[tuple[int, FilePairs]]
+) -> Iterator[tuple[int, bytes]]:
+    """Yield each group's number with its patch, giving git a few megabytes at a time."""
+    numbers: list[int] = []
+    waiting: list[FilePairs] = []
+    size = 0
+    for number, files in groups:
+        numbers.append(number)
+        waiting.append(files)
+        size += _PATCH_BYTES + sum(len(file.content) for file in chain(*files.values()) if file)
+        if size >= GROUP_BYTES:
+            yield from zip(numbers, scratch.patches(waiting), strict=True)
+            numbers, waiting, size = [], [], 0
+    if waiting:
+        yield from zip(numbers, scratch.patches(waiting), strict=True)
+
+
+def _parts(selection: Selection, merger: Merger) -> tuple[list[_Part], list[str]]:
+    """Return what the patch is to have, and the warnings.
+
+    A file is in a second part only if its edits exclude each other.
+    """
+    parts: defaultdict[int, _Part] = defaultdict(dict)
+    remarks: defaultdict[str, list[str]] = defaultdict(list)
+    for path, series in selection.edits.items():
+        if not stays_inside(path):
+            remarks["Not in the patch, as they are outside the project"].append(path)
+            continue
+        try:
+            joined = [_joined(merger, each) for each in series]
+            pairs = _together(merger, [pair for pair, _ in joined])
+            # Only to learn whether it was kept. It is read again when its turn comes.
+            for version in chain(*pairs):
+                merger.file(version)
+        except NotKept:
+            is_ignored = selection.is_ignored_or_outside(path)
+            why = "git ignores them" if is_ignored else selection.why_not_kept()
+            remarks[f"Not in the patch, as {why}"].append(path)
+            continue
+        for number, pair in enumerate(pairs):
+            parts[number][path] = pair
+        if not all(is_exact for _, is_exact in joined):
+            remarks["With others' changes, made between the edits to those lines"].append(path)
+        if len(pairs) > 1:
+            calls = selection.names(authors_of(series))
+            remark = f"In the patch more than once, as calls {calls} conflict (name one)"
+            remarks[remark].append(path)
+    return [*parts.values()], [*selection.warnings(), *_sentences(remarks)]
+
+
+def _in_groups(merger: Merger, versions: _Part) -> Iterator[FilePairs]:
     """Yield a few megabytes of files at a time, in the order that git gives them in a patch."""
     group, size = {}, 0
     for path in sorted(versions, key=as_bytes):

@@ -41,8 +41,6 @@ class Selection:
             self.edits = authored.edits_of_run(run, self.attempt)
         self.authors = authored.authors_of(each for all in self.edits.values() for each in all)
         self._numbers = authored.numbers_in(self.attempt, self.authors | self._committers())
-        snapshots = (each for each in recording.events if isinstance(each, ev.SnapshotTaken))
-        self._unlisted = {path for each in snapshots for path in each.unlisted}
         if self._unrecorded() and not run.files.trees:
             raise not_recorded(recording)
 
@@ -57,7 +55,8 @@ class Selection:
 
     def is_ignored_or_outside(self, path: str) -> bool:
         """Whether a file is no part of the project: it is ignored, or lies outside the folder."""
-        return path.startswith("/") or path in self._unlisted
+        files = self._run.files
+        return path.startswith("/") or path in files.unlisted or path in files.unlisted_in_worktrees
 
     def names(self, authors: Iterable[CallRef]) -> str:
         ordered = sorted(

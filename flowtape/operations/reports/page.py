@@ -15,7 +15,7 @@ A call's link is the page's address with `#attempt=N&call=M`. `&q=WORDS` fills t
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from msgspec import Struct
 
 from flowtape._exporters import usage
 from flowtape._exporters.page.analysis import Analysis, analyse
-from flowtape._exporters.page.detail import call_data, matching_calls
+from flowtape._exporters.page.detail import calls_data, matching_calls
 from flowtape._exporters.page.document import render, render_served
 from flowtape._exporters.page.overview import attempt_data, run_data, version_of
 from flowtape._exporters.page.source import Patch, Reports, Source, Why
@@ -98,7 +98,8 @@ def served_json(
         return source.encode({"run": run_data(source, reports), "attempt": shown})
     attempt = recording.run.attempt(number)
     if name == "call":
-        return source.encode(call_data(source, lookup.find_call(attempt, query.get("call", ""))))
+        (data,) = calls_data(source, [lookup.find_call(attempt, query.get("call", ""))])
+        return source.encode(data)
     if name == "matches":
         return msgspec.json.encode(matching_calls(source, attempt, query.get("text", "")))
     raise InputError(f"A run's page has no {name[:40]!r}.")
@@ -110,7 +111,7 @@ def _source(context: Context, recording: Recording, transcripts: bool) -> Source
         redact=config.redactor(context, recording.run),
         price=partial(usage.priced, prices=prices_for(context, recording.run)),
         transcripts=transcripts,
-        patch_of=partial(_patch, context, recording),
+        patches_of=partial(_patches, context, recording),
         turns_of=partial(_turns, recording),
     )
 
@@ -153,14 +154,21 @@ def _turns(recording: Recording, name: str) -> list[tuple[str, str]] | None:
     return [(turn.role, without_arrows(turn.text)) for turn in transcript.turns]
 
 
-def _patch(context: Context, recording: Recording, call: Call) -> Patch:
-    from flowtape.operations.edits.changes import changes_in
+def _patches(context: Context, recording: Recording, calls: Sequence[Call]) -> Iterator[Patch]:
+    from flowtape.operations.edits.changes import patches_of_calls
 
+    done = 0
     try:
-        found = changes_in(context, recording, str(call.number), call.attempt)
+        for patch, warnings in patches_of_calls(context, recording, calls):
+            yield Patch(patch.decode(errors="replace"), warnings)
+            done += 1
     except (FlowtapeError, OSError) as error:
-        return Patch("", [f"The patch could not be made: {error}"])
-    return Patch(found.patch.decode(errors="replace"), found.warnings)
+        if len(left := calls[done:]) == 1:
+            yield Patch("", [f"The patch could not be made: {error}"])
+        elif left:
+            # One call's fault should cost no other call its patch.
+            yield from _patches(context, recording, left[: len(left) // 2])
+            yield from _patches(context, recording, left[len(left) // 2 :])
 
 
 def number_in(query: Mapping[str, str], name: str) -> int | None:

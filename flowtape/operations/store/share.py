@@ -50,7 +50,7 @@ def share(
     recording = lookup.open_run(context, reference)
     if not recording.run.attempts:
         raise InputError(f"Run {recording.run.id} has no attempt, so there is nothing to share.")
-    folder = context.path(output)
+    folder, run_id = context.path(output), recording.run.id
     try:
         lookup.require_unused(context, folder, recording)
         attachments = attachments_of(recording) if transcripts else Attachments(recording.path)
@@ -59,13 +59,15 @@ def share(
             copy = shared_copy(
                 recording, attachments, context.environment, own, draft, content=content
             )
+            # The copy is about to be read back, and a large run should be in memory only once.
+            del recording, attachments
             head = _write(context, copy, draft, transcripts)
     except OSError as error:
         raise InputError(
             f"Cannot write {folder}: {error.strerror}. Name another with -o."
         ) from None
     return Shared(
-        run_id=recording.run.id,
+        run_id=run_id,
         path=well_formed(str(folder)),
         journal=well_formed(str(folder / files.JOURNAL)),
         page=well_formed(str(folder / files.PAGE)),
@@ -80,7 +82,6 @@ def share(
 def _write(context: Context, copy: Copy, draft: Path, transcripts: bool) -> str:
     """Return the copy's head."""
     files.replace(draft / files.JOURNAL, (line + b"\n" for line in new_lines(copy.events)))
-    # They are about to be read back, and a large run should not be in memory a third time.
     copy.events.clear()
     # The page is made from what was written, so it can hold nothing else of the run.
     written = read(draft / files.JOURNAL)
