@@ -54,6 +54,8 @@ class Prepared:
         async with AsyncExitStack() as stack:
             for watcher in launch.watchers:
                 await stack.enter_async_context(watcher(recording))
+            # A watcher, such as an exporter, may take a minute to finish.
+            stack.callback(self._host.close)
             refresher = asyncio.create_task(_keep_summary_fresh(journal))
             try:
                 async with scheduler.taking_orders():

@@ -98,11 +98,15 @@ class Host:
                 if isinstance(command, ev.Threw):
                     raise self._load_error(command.error)
         except BaseException:
-            await self.__aexit__()
+            self.close()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the process. It may be called again."""
         self._process.kill()
         if hasattr(self, "_replies"):
             self._replies.close()

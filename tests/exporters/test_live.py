@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.agents import eventually
+from tests.support.agents import eventually, running
 from tests.support.otlp import Receiver, dead_end, spans_in, total
 
 TRACE, OUTER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -143,6 +143,20 @@ def test_an_unreachable_backend_costs_a_bounded_wait(cli, listening):
         done = cli("run", script, "--backend", "dry", "--otlp", url, env=env)
     assert time.monotonic() - began < 20
     assert done.stdout == "1\n" and f"Not all traces reached {url}" in done.stderr
+
+
+def test_the_script_is_gone_while_the_run_waits_for_the_exporter(cli, receiver):
+    meta = "meta = {'name': 'test', 'description': 'A test'}"
+    script = cli.write("flow.py", f"import os\n{meta}\nasync def main(args): return os.getpid()")
+    alive = []
+
+    def answer(*_):
+        (summary,) = cli.store.glob("runs/*/run.json")
+        alive.append(running(json.loads(summary.read_bytes())["result"]))
+
+    receiver.answer = answer
+    cli("run", script, "--backend", "dry", "--otlp", receiver.url)
+    assert alive and not any(alive)
 
 
 def test_an_inbound_trace_is_adopted_and_agents_get_their_calls_span(cli, flowtape):
