@@ -60,9 +60,7 @@ def shared_copy(
         map(attachments.text, attachments.versions),
     )
     scrubber = scrubber_for(run, values, environment, own)
-    copier = _Copier(
-        scrubber, attachments, folder, content=content, exact_times=bool(run.created.nonce)
-    )
+    copier = _Copier(scrubber, attachments, folder, run.created, content=content)
     # The copy's second line counts what the rest lack, so they must wait, but not in memory.
     copied = list(map(stored.Scratch().set_aside, copier.events(map(whole, events))))
     removed = +(copier.removed + scrubber.removed)
@@ -84,12 +82,15 @@ class _Copier:
         scrubber: Scrubber,
         attachments: Attachments,
         folder: Path,
+        created: ev.RunCreated,
         *,
         content: bool,
-        exact_times: bool,
     ) -> None:
         self._scrubber, self._attachments, self._folder = scrubber, attachments, folder
-        self._content, self._exact_times = content, exact_times
+        self._content, self._exact_times = content, bool(created.nonce)
+        # Claude Code has it in the path of a run's script. A short one may be an ordinary word.
+        session = created.imported and created.imported.session
+        self._session = session if session and len(session) >= 32 else None
         self._numbers: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
         # The copy's id for each of the original's.
         self._sources: dict[str, str] = {}
@@ -138,7 +139,7 @@ class _Copier:
             case "distinct":
                 return self._distinct(field, value)
             case "opaque":
-                return value and f"redacted:{self._number('hashes_and_ids', value)}"
+                return value and self._opaque(value)
             case "person":
                 self.removed["user_names"] += value != USER
                 return USER
@@ -172,8 +173,13 @@ class _Copier:
         if not text or (noun == "file" and text == ev.GIT):
             return text
         if self._content:
+            if self._session:
+                text = text.replace(self._session, self._opaque(self._session))
             return self._scrubber.text(text)
         return f"[{noun} {self._number(noun, text, 'texts')}]"
+
+    def _opaque(self, value: str) -> str:
+        return f"redacted:{self._number('hashes_and_ids', value)}"
 
     def _number(self, series: str, text: str, kind: str | None = None) -> int:
         numbers, digest = self._numbers[series], sha256(text.encode()).digest()

@@ -70,7 +70,7 @@ ANY_HOME = (
     rf"(?:{_PATH_START}(?:{_MOUNT})?/(?:home|Users)/|[A-Za-z]:\\+Users\\+"
     r"|\\wsl[$.\w]{1,10}\\+[\w.-]{1,40}\\+home\\+)"
     # On Windows the folder is often a full name.
-    r"([\w$-]+(?:[.@][\w-]+)*(?:(?: [A-Z][\w-]*){1,2}(?=\\[^nrt]|/))?)"
+    r"([\w$-]+(?:[.@][\w-]+)*(?:(?: [A-Z][\w-]*){1,2}(?=\\(?![nrt])|/))?)"
 )
 _OTHER_HOMES = (
     r"(?<![\w~])~[A-Za-z][\w.-]*(?=/)",

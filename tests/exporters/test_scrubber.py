@@ -38,6 +38,10 @@ def test_a_long_text_is_scrubbed_as_its_parts_are(private):
         assert scrubber.text(f"{FILLER}{private} {FILLER}") == f"{FILLER}{alone} {FILLER}"
 
 
+def test_a_home_folder_may_end_a_line():
+    assert Scrubber([], [], []).text("C:\\Users\\Jo Doe\\\nnext") == "~\\\nnext"
+
+
 def test_a_label_counts_in_any_case_on_any_line():
     text = f"{FILLER}\u0130\nPA\u017f\u017fWORD=hunter2x9\n{FILLER}<token>zz99yy88</token>"
     assert set(secrets_in_value(text)) == {"hunter2x9", "zz99yy88"}

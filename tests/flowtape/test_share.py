@@ -272,6 +272,7 @@ def test_a_colleagues_run_of_claude_code(cli, options):
     shared = flowtape.share(source, "out", **options)
     held = everything_in("out")
     assert USER not in held and LABELLED not in held and str(cli.home) not in held
+    assert session.stem not in held
     assert ("DB_PASSWORD=[hidden]" in held) == ("transcripts" in options)
     report, expected = flowtape.audit(shared), json.loads((source / "expected.json").read_bytes())
     assert (report.ok, report.paid_twice) == (True, expected["paid_twice"])
