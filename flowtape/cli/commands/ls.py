@@ -5,7 +5,7 @@ import click
 from msgspec.structs import asdict
 
 from flowtape._recorder.context import Context
-from flowtape._recorder.text import count
+from flowtape.cli.first_use import suggest_import
 from flowtape.cli.list_options import MOST_LISTED, list_options
 from flowtape.cli.text.runs import runs_table
 from flowtape.cli.text.terminal import inline, say, show, show_json
@@ -31,20 +31,13 @@ def command(
         show(runs_table(listed))
     else:
         say(f"No runs in {context.store.runs}." if wanted == runs.Filter() else "No run fits.")
-    if not (listed or context.store.ids()):
-        _tell_of_waiting_runs(context)
+    if not listed:
+        suggest_import(context)
     for entry in listed:
         if isinstance(entry, runs.Damaged):
             say(inline(f"damaged: {entry.error}"))
     if not limit and next(found, None):
         say(f"These are the latest {MOST_LISTED}. --all lists the rest.")
-
-
-def _tell_of_waiting_runs(context: Context) -> None:
-    from flowtape.operations.store.import_runs import waiting_runs
-
-    if waiting := waiting_runs(context):
-        say(f"`flowtape import` finds {count(waiting, 'run')} to copy into the store.")
 
 
 def _as_data(entry: runs.Entry) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import click
 from flowtape._exporters.usage import GROUPINGS, TAG, as_csv
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import InputError
+from flowtape.cli.first_use import suggest_import
 from flowtape.cli.options import complete_run, json_option
 from flowtape.cli.text.terminal import inline, say, show, show_json
 from flowtape.cli.text.usage import remarks, requests_table, usage_table
@@ -75,6 +76,8 @@ def command(
             show(requests_table(sums) if requests else usage_table(sums.report))
         for remark in remarks(sums):
             say(remark)
+        if not (runs or sums.records):
+            suggest_import(context)
     for problem in sums.unreadable:
         say(inline(f"Error: a run is missing from these sums. {problem}"))
     sys.exit(1 if sums.unreadable else 0)

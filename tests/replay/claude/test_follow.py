@@ -108,6 +108,7 @@ def test_no_key_writes_to_the_clients_folder(live):
 def test_an_empty_list_tells_of_runs_to_import(recorded, monkeypatch):
     assert "import" not in command("ls").stderr
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(recorded("parallel").home))
-    assert "`flowtape import` finds 1 run" in command("ls").stderr
+    for name in ("ls", "usage"):
+        assert "`flowtape import` finds 1 run" in command(name).stderr
     flowtape.import_runs()
     assert "import" not in command("ls", "--status", "failed").stderr
