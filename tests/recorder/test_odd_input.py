@@ -98,7 +98,7 @@ DENY = '{"permissions": {"deny": ["Read(./vault)"]}}'
         f"// Ours\n{DENY}".encode(),
         DENY.replace("[", "").replace("]", "").encode(),
         f"[{DENY}]".encode(),
-        DENY.encode("utf-16"),
+        DENY.encode("utf-16-be"),
     ],
     ids=["last comma", "comment", "no list", "no object", "UTF-16"],
 )
@@ -106,6 +106,16 @@ def test_deny_rules_that_cannot_be_read_are_not_passed_over(cli, content):
     cli.write(".claude/settings.json", "").write_bytes(content)
     with pytest.raises(InputError, match=r"settings\.json cannot be read"):
         private_files(cli.project, cli.env)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [DENY.encode("utf-16"), DENY.replace("{", '{"name": "\\ud83d", ', 1).encode()],
+    ids=["UTF-16 with a BOM", "half an emoji"],
+)
+def test_odd_settings_that_claude_code_obeys_are_read(cli, content):
+    cli.write(".claude/settings.json", "").write_bytes(content)
+    assert private_files(cli.project, cli.env)("vault")
 
 
 def test_no_agent_starts_and_no_file_is_copied_until_the_deny_rules_can_be_read(cli):
