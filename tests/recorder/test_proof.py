@@ -1,5 +1,9 @@
 """An edit is the agent's alone only if its tool's own account explains the whole change."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import flowtape
@@ -47,6 +51,24 @@ class TestAnEditByTheUserDuringTheCall:
         assert "while the agent worked: a." in flowtape.changes(project.path).warnings[0]
         project.revert()
         assert project.run(script, cache=True) == [prompt]
+
+
+def test_the_command_that_a_refused_undo_names_works_from_a_subfolder(cli, project):
+    project.run(sequence("edit b", "user a; edit a"))
+    with pytest.raises(flowtape.EditConflict) as refusal:
+        flowtape.undo("last", 2)
+    (folder := project.root / "sub").mkdir()
+    env = cli.env | {"PATH": f"{Path(sys.executable).parent}:{cli.env['PATH']}"}
+    command = str(refusal.value).rpartition("agents': ")[2]
+    subprocess.run(command, shell=True, cwd=folder, env=env, check=True)
+    assert (project.lines("a"), project.lines("b")) == (["a"], ["b", "edit b"])
+
+
+def test_undo_names_the_files_that_a_command_changed_and_apply_brings_them_back(project):
+    project.run(sequence("edit b", "shell a; user a"))
+    (warning,) = flowtape.undo(project.path).warnings
+    assert warning.endswith("taken out too: a.") and "by hand" not in project.lines("a")
+    assert not flowtape.apply(project.path).warnings and "by hand" in project.lines("a")
 
 
 def test_an_earlier_releases_edits_are_not_proven_and_can_still_be_undone(project, monkeypatch):

@@ -1,5 +1,6 @@
 """Puts a run's edits into the current folder, or takes them out: all of them, or none."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import reduce
@@ -12,9 +13,11 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.history import Version, status_of
+from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage.writer import Writer
 from flowtape._recorder.journal.views.authored import ChangedFile, changed_files
+from flowtape._recorder.journal.views.proof import is_proven
 from flowtape._recorder.platform.clock import now
 from flowtape._recorder.values import well_formed
 from flowtape._recorder.workspace import edits
@@ -34,10 +37,7 @@ Reason = Literal["changed", "mixed", "not-kept", "unwritable"]
 
 _REASONS: dict[Reason, str] = {
     "changed": "Changed in the same place, by you or by another call",
-    "mixed": (
-        "Also changed while the agent worked, perhaps by you (`flowtape changes` has both changes,"
-        " as a patch for `git apply -R`)"
-    ),
+    "mixed": "Also changed while the agent worked, by you or by a formatter",
     "not-kept": "Their content was not kept (--skip-unkept leaves them out)",
     "unwritable": "They cannot be written, or lead out of the folder",
 }
@@ -59,15 +59,17 @@ class Applied(Struct, frozen=True, kw_only=True):
 class EditConflict(FlowtapeError):
     """`apply` or `undo` wrote nothing. `conflicts` has the files that stood in the way, and why."""
 
-    def __init__(self, conflicts: dict[str, Reason]) -> None:
-        super().__init__(conflicts)
-        self.conflicts = conflicts
+    def __init__(self, conflicts: dict[str, Reason], revert_all: str = "") -> None:
+        super().__init__(conflicts, revert_all)
+        self.conflicts, self._revert_all = conflicts, revert_all
 
     def __str__(self) -> str:
         lines = ["No file was written."]
         for reason, words in _REASONS.items():
             if paths := [path for path, each in self.conflicts.items() if each == reason]:
                 lines.append(f"{words}: {named(paths)}.")
+        if "mixed" in self.conflicts.values():
+            lines.append(f"To revert those changes along with the agents': {self._revert_all}")
         return "\n".join(lines)
 
 
@@ -99,12 +101,23 @@ def apply(
         merger, _ = stack.enter_context(merging(context, recording))
         plan = _Plan(action, root, selection, merger, skip_unkept)
         plan.add_all(recording.run.files.applied)
+        if plan.conflicts:
+            run = recording.run.id if journal else str(recording.path)
+            raise EditConflict(plan.conflicts, _reverting(run, selection, attempt, root))
         plan.write()
         if journal and plan.changes:
             journal.append(plan.event())
             journal.sync()
             journal.save_summary()
-    return plan.outcome()
+    return plan.outcome(recording.run)
+
+
+def _reverting(run: str, selection: Selection, attempt: int | None, root: Path) -> str:
+    """Return a command that takes out the edits. In a subfolder, git would skip other files."""
+    chosen = [str(call.number) for call in selection.calls]
+    chosen += [] if attempt is None else ["--attempt", str(attempt)]
+    git = ["git", "-C", well_formed(str(root)), "apply", "-R"]
+    return f"{shlex.join(['flowtape', 'changes', run, *chosen])} | {shlex.join(git)}"
 
 
 def _refuse_if_unfit(recording: Recording) -> None:
@@ -131,7 +144,7 @@ class _Plan:
         self._calls = tuple(sorted(whose, key=lambda ref: (ref.attempt, ref.call)))
         self.changes: dict[str, ev.Change] = {}
         self._writes: dict[str, edits.Write] = {}
-        self._conflicts: dict[str, Reason] = {}
+        self.conflicts: dict[str, Reason] = {}
         self._merged: list[str] = []
         self._skipped: list[str] = []
 
@@ -157,8 +170,6 @@ class _Plan:
                 self._refuse(path, "changed", skip=False)
 
     def write(self) -> None:
-        if self._conflicts:
-            raise EditConflict(self._conflicts)
         try:
             edits.write_all(self._root, self._writes)
         except edits.Conflict as conflict:
@@ -173,13 +184,18 @@ class _Plan:
             time=now(),
         )
 
-    def outcome(self) -> Applied:
+    def outcome(self, run: Run) -> Applied:
         selection = self._selection
         warnings = [*selection.warnings()]
         if apart := [path for path in self._skipped if selection.is_ignored_or_outside(path)]:
             warnings.append(f"Left alone, as ignored or outside the project: {named(apart)}.")
         if unkept := [path for path in self._skipped if not selection.is_ignored_or_outside(path)]:
             warnings.append(f"Left alone, as {selection.why_not_kept()}: {named(unkept)}.")
+        if self._action == "undo" and (unproven := self._unproven(run)):
+            warnings.append(
+                "No edit tool accounts for these changes, so anything that you changed in them"
+                f" while the agent worked was taken out too: {named(unproven)}."
+            )
         files = [
             ChangedFile(each.path, status_of(change.old, change.new), each.calls)
             for each in changed_files(selection.edits, selection.attempt)
@@ -193,6 +209,19 @@ class _Plan:
             skipped=self._skipped,
             warnings=warnings,
         )
+
+    def _unproven(self, run: Run) -> list[str]:
+        """Return the written files whose edits the user may have had a part in."""
+        return [
+            path
+            for path in self.changes
+            if any(
+                not is_proven(run, path, step)
+                for series in self._selection.edits[path]
+                for step in series
+                if not any(run.call(a).worktree for a in step.authors)
+            )
+        ]
 
     def _add(self, path: str, version: Version, content: bytes | None) -> None:
         merger = self._merger
@@ -212,7 +241,7 @@ class _Plan:
         # Unless what is overwritten was kept, this could not be taken back.
         merger.file(version)
         if self._action == "undo" and path in self._selection.mixed:
-            self._conflicts[path] = "mixed"
+            self.conflicts[path] = "mixed"
         self._writes[path] = edits.Write(version, merger.file(target))
         self.changes[path] = ev.Change(path=path, old=version, new=target)
         self._merged += [] if is_recorded else [path]
@@ -221,4 +250,4 @@ class _Plan:
         if skip:
             self._skipped.append(path)
         else:
-            self._conflicts[path] = reason
+            self.conflicts[path] = reason
