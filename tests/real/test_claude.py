@@ -276,7 +276,7 @@ def test_each_tool_says_what_it_saw_and_instructions_are_reported(cli, client):
     ]
     assert tools(cli, run) == [("done", False)] * 5 + [("done", True)]
     loaded = [relative(each["access"])["instructions"] for each in events(cli, run, "read")]
-    assert loaded == [["CLAUDE.md"], ["sub/CLAUDE.md"]]
+    assert sorted(loaded) == [["CLAUDE.md"], ["sub/CLAUDE.md"]]
     assert "flow.js" not in json.dumps(client.bodies[0]["messages"])
 
 

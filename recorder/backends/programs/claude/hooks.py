@@ -66,6 +66,7 @@ class HookedParser(ClaudeParser):
         self._prompt, self._agent, self._prefix = prompt, agent, prefix
         self._is_initialized = False
         self._file: SessionFile | None = None
+        self._instructions: set[str] = set()
         self._has_unseen_requests = False
         self._asked_totals = 0
         self._wants_totals: dict[str, tuple[Callable[[Event], None], asyncio.Event]] = {}
@@ -94,6 +95,14 @@ class HookedParser(ClaudeParser):
             waiting.cancel()
         self._prefix.failed()
         super().finish()
+        # On a busy machine the client sometimes calls no hook for the files that it starts with.
+        for path in self._file.instructions() if self._file else ():
+            self._report_instructions(path)
+
+    def _report_instructions(self, path: object) -> None:
+        if isinstance(path, str) and path not in self._instructions:
+            self._instructions.add(path)
+            self.reporter.read(ev.Access(instructions=(path,)))
 
     def _initialized(self, response: Event) -> None:
         about = response.get("response") or {}
@@ -123,7 +132,7 @@ class HookedParser(ClaudeParser):
         self._file = self._file or SessionFile(hook["transcript_path"])
         match hook["hook_event_name"]:
             case "InstructionsLoaded":
-                self.reporter.read(ev.Access(instructions=(hook["file_path"],)))
+                self._report_instructions(checked(hook["file_path"], str))
             case "PreToolUse" if hook["tool_name"] != ANSWER_TOOL:
                 return self._before_tool(id, hook, self._file)
             case "PostToolBatch":

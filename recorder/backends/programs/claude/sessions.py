@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import orjson
+
+from flowtape._recorder.backends.programs.event_stream import ODD_SHAPE
 from flowtape._recorder.project import claude_home
 from flowtape._recorder.reading import open_regular
 
@@ -18,6 +21,7 @@ _OURS = re.compile(_PREFIX + r"(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WRITE_SECONDS = 2.0
 _LOOK_SECONDS = 0.02
 _MOST_READ = 64 << 20
+_INSTRUCTIONS = '"attachment":{"type":"instructions"'
 
 
 def new_id() -> str:
@@ -67,6 +71,12 @@ class SessionFile:
         self._calls: set[str] = set()
         self._results: set[str] = set()
         self._is_kept = True
+        self._instructions: list[str] = []
+
+    def instructions(self) -> list[str]:
+        """Return the instruction files that the conversation began with, as far as is written."""
+        self._look()
+        return self._instructions
 
     async def has_call(self, id: str) -> None:
         await self._until({id}, self._calls)
@@ -92,3 +102,9 @@ class SessionFile:
             text = lines.decode(errors="replace")
             self._calls.update(re.findall(r'"id":"([^"]*)"', text))
             self._results.update(re.findall(r'"tool_use_id":"([^"]*)"', text))
+            for line in text.split("\n") if _INSTRUCTIONS in text else ():
+                with suppress(*ODD_SHAPE):
+                    files = (
+                        orjson.loads(line)["attachment"]["files"] if _INSTRUCTIONS in line else ()
+                    )
+                    self._instructions += [each["path"] for each in files]
