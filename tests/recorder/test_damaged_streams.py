@@ -63,6 +63,27 @@ def test_stray_text_and_a_bom_do_no_harm(tmp_path, name):
     assert Heard.of(name, tmp_path, events, {0: first}).answer == ANSWER
 
 
+@pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.parametrize(
+    "banner", [b"\x1b]0;title\x07", b"Loading...\r", b'{"level": 30}\n{"node": v22} is ready\n']
+)
+def test_what_a_wrapper_prints_before_the_client_starts_does_no_harm(tmp_path, name, banner):
+    events = STREAMS[name](str(tmp_path))
+    heard = Heard.of(name, tmp_path, events, {0: banner + line(events[0])})
+    assert (heard.answer, heard.tokens) == (ANSWER, Heard.of(name, tmp_path, events).tokens)
+
+
+def test_instructions_that_claude_calls_no_hook_for_are_taken_from_its_session(tmp_path):
+    events = STREAMS["claude"](str(tmp_path))
+    Heard.of("claude", tmp_path, events)
+    files = [{"path": f"{tmp_path}/CLAUDE.md"}, {"path": "/more.md"}, {"path": 1}]
+    row = {"attachment": {"type": "instructions", "files": files}}
+    with (tmp_path / "session").open("a") as session:
+        print(json.dumps(row, separators=(",", ":")), file=session)
+    reads = Heard.of("claude", tmp_path, events).reads
+    assert [each.instructions for each in reads] == [("CLAUDE.md",), ("/more.md",)]
+
+
 @pytest.mark.parametrize(
     ("name", "mark", "field"),
     [

@@ -116,6 +116,8 @@ class EventStream:
         self._parser = parser
         self._pending = bytearray()
         self._received = 0
+        # Whether an event has had the protocol's own key. What comes earlier is another program's.
+        self._has_begun = False
         self._transcript = None
         parser.transcribe = self._transcribe
         if path := parser.task.transcript:
@@ -159,14 +161,21 @@ class EventStream:
                 raise _unwritable(error) from None
 
     def _take(self, line: str, *, may_be_torn: bool = False) -> None:
-        if (event := decode_event(line.removeprefix("\ufeff"))) is None:
+        event, opening = decode_event(line.removeprefix("\ufeff")), self._parser.opening
+        if event is None and not self._has_begun and opening in line:
+            # A wrapper or a profile may leave its text unended, as when it sets a terminal's title.
+            banner, brace, rest = line.partition('{"')
+            if event := decode_event(brace + rest):
+                self._transcribe({"type": "text", "text": banner})
+        if event is None:
             self._transcribe({"type": "text", "text": line})
             # It may have been the answer, or a question after which nothing more comes.
-            if line.startswith('{"') or self._parser.opening in line:
+            if opening in line or (self._has_begun and line.startswith('{"')):
                 self._parser.missed_something = True
                 if not may_be_torn:
-                    raise BackendError("agent", "The client sent a message that is not valid JSON.")
+                    raise BackendError("agent", self._not_json(line))
             return
+        self._has_begun = self._has_begun or opening.strip('{":') in event
         # A message that arrives in pieces is printed whole as well.
         if self._parser.verbatim and event.get("type") != "stream_event":
             self._transcribe(event)
@@ -177,6 +186,11 @@ class EventStream:
             raise BackendError(
                 "agent", f"The client printed a {_type_of(event)!r} event of unknown shape."
             ) from error
+
+    def _not_json(self, line: str) -> str:
+        # Redacted first, since a secret that is cut in two would pass.
+        start = self._parser.redact(line)[:60]
+        return f"The client sent a message that is not valid JSON. It begins {start!r}."
 
 
 def decode_event(line: str) -> Event | None:
