@@ -192,6 +192,7 @@ def editing(bench: Bench) -> None:
     bench.command("checkout, edits", run, str(last), out)
     bench.function(f"checkout({run!r}, {last}, {out!r})", ", edits")
     bench.command("extract, edits", run, out)
+    bench.command("view --transcripts, edits", run, "-o", bench.folder / "page.html")
     bench.command("share --transcripts, edits", run, "-o", out)
 
 

@@ -14,6 +14,7 @@ from flowtape._recorder.workspace.versions import version_of
 
 # The versions that a file went through, each made from the one before by an edit.
 Chain = list[Version]
+RECENT_BYTES = 2 << 20
 
 
 class Overlap(Exception):
@@ -28,6 +29,9 @@ class Merger:
     def __init__(self, contents: RunContents, scratch: ScratchRepository) -> None:
         self._contents, self._scratch = contents, scratch
         self._known: dict[str, bytes] = {}
+        # A file is asked for again and again: each of the calls that overlapped has its edit.
+        self._recent: dict[str, bytes] = {}
+        self._recent_bytes = 0
 
     def learn(self, version: Version, content: bytes | None) -> None:
         """Make known a version that the run may not have, such as the one on disk."""
@@ -37,7 +41,7 @@ class Merger:
     def file(self, version: Version) -> File | None:
         if version is None:
             return None
-        content = self._known[version] if version in self._known else self._contents.get(version)
+        content = self._known[version] if version in self._known else self._read(version)
         if content is None:
             raise NotKept
         return File(version[0], content)
@@ -62,6 +66,15 @@ class Merger:
         for chain in chains[reached:]:
             version = chain[-1] if version in chain else self._carry_one(version, chain)
         return version
+
+    def _read(self, version: str) -> bytes | None:
+        if (content := self._recent.get(version)) is None:
+            if self._recent_bytes > RECENT_BYTES:
+                self._recent, self._recent_bytes = {}, 0
+            if (content := self._contents.get(version)) is not None:
+                self._recent[version] = content
+                self._recent_bytes += len(content)
+        return content
 
     def _carry_one(self, version: Version, chain: Chain) -> Version:
         # It may have the first few edits, which the later ones would seem to conflict with.

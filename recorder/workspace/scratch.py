@@ -18,6 +18,8 @@ _SETTINGS = (
     *("-c", "core.attributesFile="),
     *("-c", "diff.suppressBlankEmpty=false"),
 )
+# It is read once and thrown away, so packing it well would not pay.
+_IMPORT = ("-c", "pack.compression=1", "fast-import", "--quiet", "--force", "--depth=0")
 _COMPARE = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv")
 # No line of a patch is like it: those of a text begin with a mark, and a binary one has 5n+1 bytes.
 _COMMIT_LINE = re.compile(rb"(?m)^(?:[0-9a-f]{40}|[0-9a-f]{64})\n")
@@ -67,7 +69,7 @@ class ScratchRepository:
     def _commit(self, several: Sequence[FilePairs]) -> list[bytes]:
         """Return, for each, a commit of the second forms whose parent has the first."""
         stream = (piece for files in several for piece in _two_commits(files))
-        return self._git("fast-import", "--quiet", "--force", input=b"".join(stream)).split()
+        return self._git(*_IMPORT, input=b"".join(stream)).split()
 
     @cached_property
     def _folder(self) -> Path:
