@@ -141,6 +141,7 @@ def test_nothing_planted_is_in_the_copy_and_the_commands_open_it(planted, flags)
         assert ours[name] == theirs[name]
     assert theirs["redacted"]["head"] == planted.head
     assert flowtape.usage("out").total == flowtape.usage("last").total
+    assert with_transcripts or "`share --transcripts`" in str(flowtape.changes("out").warnings)
 
 
 def test_an_acp_agents_transcript_is_shared_without_secrets_or_images(planted):

@@ -68,6 +68,8 @@ class Selection:
         return ", ".join(dict.fromkeys(names))
 
     def why_not_kept(self) -> str:
+        if self._run.redacted:
+            return "a redacted copy has only text files, and those only with `share --transcripts`"
         if self._run.files.scope == "content":
             return "the content of large and secret files is not kept"
         return "no content is kept outside a git repository, or of a very large one"
