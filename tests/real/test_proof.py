@@ -17,6 +17,7 @@ EDITED = {
     "tabs": b"\ta\n\tb\n\tc\n",
     "crlf": b"a\r\nb\r\nc\r\n",
     "bom": "\ufeffa\nb\nç".encode(),
+    "quotes": "“a”\nb\nc\n".encode(),
     "mine-edited": b"a\nb\nc\n",
 }
 WRITTEN = {"over": b"x\r\ny\r\n", "mine-written": b"x\n"}
@@ -56,6 +57,9 @@ def claudes_steps(folder):
         )
     steps.append(
         ("Edit", {"file_path": str(folder / "tabs"), "old_string": "\ta", "new_string": ""})
+    )
+    steps.append(
+        ("Edit", {"file_path": str(folder / "quotes"), "old_string": '"a"', "new_string": '"A"'})
     )
     return steps + [
         ("Write", {"file_path": str(folder / name), "content": "n\nby hand\n"})

@@ -145,6 +145,8 @@ class TestAResumeThatStartsNoCall:
 
 BOM = "\ufeff"
 (CLAUDES_EDIT,) = claims_in({"file_path": "f", "old_string": "b", "new_string": "B\nC"})
+HUNK = {"oldStart": 1, "newStart": 1, "lines": [" a", "-“b”", "+“c”"]}
+*_, CURLED = claims_in({"oldString": "“b”", "newString": '"c"', "structuredPatch": [HUNK]})
 NO_END = "\\ No newline at end of file\n"
 
 
@@ -154,6 +156,7 @@ NO_END = "\\ No newline at end of file\n"
         ("a\n\tb\n", CLAUDES_EDIT, "a\n\tB\nC\n"),
         ("a\r\nb\r\n", CLAUDES_EDIT, "a\r\nB\r\nC\r\n"),
         (f"{BOM}a\nb", CLAUDES_EDIT, f"{BOM}a\nB\nC"),
+        ("a\n“b”\n", CURLED, "a\n“c”\n"),
         ("b b", Replaced("b", "c"), "c c"),
         ("a\r\nb\r\n", Replaced("a\nb\n", "a\nB\n"), "a\r\nB\r\n"),
         ("x\r\n", Replaced("x\r\n", "n\n"), "n\r\n"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flowtape._recorder.backends.messages import EDIT_TOOLS, READ_ONLY_TOOLS
-from flowtape._recorder.backends.programs.rewrites import Claim, Replaced, Written
+from flowtape._recorder.backends.programs.rewrites import Claim, Patched, Replaced, Written
 from flowtape._recorder.journal.events import Access
 from flowtape._recorder.workspace.shell import ShellUse, analyse
 
@@ -33,7 +33,8 @@ def use_of(name: str, given: Any, cwd: str, home: Path) -> ShellUse:
 def claims_in(said: Any) -> Iterator[Claim]:
     """Yield what an edit tool does, given its input or its result.
 
-    The result has the text that was really matched. Its `structuredPatch` has spaces for tabs.
+    The result has the text that was really matched. Its `structuredPatch` has spaces for tabs,
+    but alone shows that the new text was given the file's curly quotes.
     """
     for old, new in _TEXTS if isinstance(said, dict) else ():
         if isinstance(said.get(old), str) and isinstance(said.get(new), str):
@@ -43,6 +44,15 @@ def claims_in(said: Any) -> Iterator[Claim]:
             yield Replaced("", content)
         case {"file_path": _, "content": str(content)}:
             yield Written(content)
+        case {"oldString": _, "structuredPatch": list(hunks)}:
+            yield Patched("".join(map(_hunk_text, hunks)))
+
+
+def _hunk_text(hunk: Any) -> str:
+    match hunk:
+        case {"oldStart": int(old), "newStart": int(new), "lines": list(lines)}:
+            return f"@@ -{old} +{new} @@\n" + "".join(f"{line}\n" for line in lines)
+    return ""
 
 
 def _access(name: str, fields: dict[str, Any], cwd: str, home: Path) -> Access:
