@@ -147,6 +147,8 @@ class _Copier:
                 return self._sources[value]
             case "options":
                 return self._options(value)
+            case "version" if isinstance(value, tuple):
+                return tuple(each and self._field(rule, field, each) for each in value)
             case "version":
                 return self._version(value)
             case "transcript":

@@ -110,6 +110,7 @@ _NAMED: dict[type, dict[Rule, str]] = {
         "name": "name",
         "content": "summary",
         "distinct": "id",
+        "version": "rewrites",
     },
     ev.FilesRead: {"structure": "call access"},
     ev.SessionStarted: {"structure": "call", "opaque": "id"},

@@ -24,6 +24,7 @@ from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.recording import Recording
 from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.platform.clock import now
+from flowtape._recorder.workspace.versions import version_of
 from flowtape.cli.main import group
 from flowtape.operations.running import start
 from tests.support.file_agents import git
@@ -85,7 +86,10 @@ def planted(cli, monkeypatch):
         access = ev.Access(read=(str(home / ".netrc"),), edited=(str(edited),))
         times = {"call": task.call, "started": now(), "at": now()}
         edited.write_text(text)
-        reporter.record(ev.ToolUsed(writes=True, access=access, **tool, **times))
+        # The last is a version that no snapshot has seen, as of a file outside the project.
+        old, new, unseen = (version_of("f", each.encode()) for each in ("old\n", text, SECRET))
+        rewrites = ((old, new), (None, unseen))
+        reporter.record(ev.ToolUsed(writes=True, access=access, rewrites=rewrites, **tool, **times))
         model = {"provider": "local", "model": f"{home}/model.gguf", "server": f"{USER}.example"}
         reporter.record(ev.RequestMade(usage=USAGE, **model, **times))
         image = {"type": "image", "source": {"data": "pixels"}}
@@ -129,6 +133,9 @@ def test_nothing_planted_is_in_the_copy_and_the_commands_open_it(planted, flags)
         commit,
         *old,
     }
+    run = read(Path(shared["journal"])).run
+    ((step,),) = filter(None, run.files.steps.values())
+    assert next(iter(run.latest.calls[0].tools)).rewrites[0] == (step.old, step.new)
     assert planted.run.created.nonce and planted.run.latest.started.script.source not in held
 
     report = json.loads(command("audit", "out", "--json", "--head", shared["head"]))
