@@ -52,17 +52,20 @@ def beaten_calls(attempt: Attempt) -> dict[int, set[int]]:
     fired = {e.timer: e.delivery for e in attempt.deliveries if type(e) is ev.TimerFired}
     if not fired:
         return {}
-    causes, nearest = _causes(attempt), _nearest_timers(attempt)
+    causes, own = _causes(attempt), _nearest_timers(attempt)
+    timers: dict[int, list[int]] = {}
+    for command in attempt.commands:
+        if type(command) is not ev.TimerSet:
+            inherited = timers.get(id(causes.get(command.after)), [])
+            timers[id(command)] = own.get(id(command)) or inherited
     beaten: dict[int, set[int]] = {}
     for call, ended in _overtaken(attempt, causes):
-        calls: list[int] = []
-        for each in _leading_to(call, causes):
-            calls += [each.call] if type(each) is ev.CallMade else []
-            for timer in (timers := nearest.get(id(each), [])):
-                if call.after < fired.get(timer, 0) < ended:
-                    beaten.setdefault(fired[timer], set()).update(calls)
-            if timers or type(each) is ev.TimerSet:
-                break
+        for timer in (each for each in timers[id(call)] if call.after < fired.get(each, 0) < ended):
+            calls = beaten.setdefault(fired[timer], set())
+            for each in _leading_to(call, causes):
+                calls.update([each.call] if type(each) is ev.CallMade else ())
+                if id(each) in own:
+                    break
     return beaten
 
 
@@ -71,14 +74,16 @@ def _causes(attempt: Attempt) -> dict[int, _Question]:
     timers = {c.timer: c for c in attempt.commands if type(c) is ev.TimerSet}
     children = {c.child: c for c in attempt.commands if type(c) is ev.ChildAsked}
 
-    def cause(event: ev.Delivery) -> _Question:
+    def cause(event: ev.Delivery) -> _Question | None:
         if isinstance(event, ev.TimerFired):
-            return timers[event.timer]
+            return timers.get(event.timer)
         if isinstance(event, ev.ChildLoaded):
-            return children[event.child]
+            return children.get(event.child)
         return attempt.calls[event.call - 1].made
 
-    return {event.delivery: cause(event) for event in attempt.deliveries}
+    # Someone else's journal may answer what was never asked, or have an answer wake its own call.
+    found = ((event.delivery, cause(event)) for event in attempt.deliveries)
+    return {delivery: each for delivery, each in found if each and each.after < delivery}
 
 
 def _leading_to(command: _Question | None, causes: dict[int, _Question]) -> Iterator[_Question]:

@@ -5,9 +5,12 @@ import time
 from hashlib import sha256
 from selectors import DefaultSelector
 
+import msgspec
 import pytest
 
 from flowtape._recorder.engine.scheduler import Scheduler
+from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.recording import Recording
 from tests.support.languages import JAVASCRIPT, PYTHON, each_language
 from tests.support.recordings import audit, replay
 from tests.support.staged import Stage
@@ -314,6 +317,22 @@ def test_asyncios_timeouts_run_again_with_an_edit_of_what_they_beat(cli, race):
     assert stage.resume() == [] and stage.latest.result is False
     stage.seconds = lambda prompt: 0.01
     assert stage.resume(["Quick"]) == ["Quick"] and stage.latest.result is True
+
+
+@pytest.mark.usefixtures("virtual_time")
+def test_a_journal_whose_causes_form_a_circle_can_still_be_planned(cli):
+    stage = Stage()
+    stage.seconds = {"Slow": 4, "Linger": 2}.get
+    body = "await Promise.race([agent('Slow'), sleep(3000)]); return agent('Linger')"
+    stage.run(cli.script(SLEEP + body))
+    events = [msgspec.structs.replace(each) for each in stage.recording.events]
+    slow, linger = (each for each in events if type(each) is ev.CallMade)
+    slow.after = linger.after = stage.latest.calls[1].answer.delivery
+    next(each for each in events if type(each) is ev.TimerFired).timer = 7
+    (cli.project / "odd").mkdir()
+    journal = cli.project / "odd" / "journal.jsonl"
+    journal.write_bytes(b"\n".join([*Recording.of(events, journal.parent).lines(), b""]))
+    cli("resume", journal, "--plan", "--backend", "dry", "--rerun", "1")
 
 
 def test_a_rerun_replaces_one_result_for_good(cli):
