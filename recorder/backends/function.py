@@ -39,14 +39,16 @@ def connect(declared: Function, settings: Settings, environment: Mapping[str, st
     """Return the backend that asks this function."""
     function, is_async = declared.function, inspect.iscoroutinefunction(declared.function)
 
+    only_backend_errors, caps_usage = user_code.OnlyBackendErrors(environment), settings.caps_usage
+
     async def ask(task: Task, reporter: Reporter) -> Any:
         started = now()
-        with user_code.OnlyBackendErrors(environment):
+        with only_backend_errors:
             answer = await (function(task) if is_async else _call_blocking(function, task))
             if isinstance(answer, user_code.Reply):
                 reporter.record(user_code.request_of(answer, task, started, settings, NAME, _WHO))
                 return user_code.answer_as_json(answer.answer, _WHO)
-        if settings.caps_usage:
+        if caps_usage:
             raise BackendError(
                 "setup",
                 "The backend function reported no tokens, so max_tokens, max_cost and budget"

@@ -13,6 +13,7 @@ from flowtape._recorder.errors import no_answer_within, no_sign_of_life_for
 from flowtape._recorder.platform.clock import now
 
 TICK_SECONDS = 0.1
+_LONGEST_GAP = 2 * TICK_SECONDS
 
 
 class AwakeClock:
@@ -28,7 +29,8 @@ class AwakeClock:
 
     def now(self) -> float:
         moment = time.monotonic()
-        self._awake += min(moment - self._last_read, 2 * TICK_SECONDS)
+        passed = moment - self._last_read
+        self._awake += passed if passed < _LONGEST_GAP else _LONGEST_GAP
         self._last_read = moment
         return self._awake
 

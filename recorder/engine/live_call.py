@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
     from flowtape._recorder.engine.files.call import CallFiles
 
 SCHEMA_TRIES = 5
-_NO_FILES = nullcontext()
 
 
 class LiveCall:
@@ -282,7 +280,10 @@ class LiveCall:
             return await backend.ask(task, self)
         answer: Any = UNSET
         try:
-            async with self._files.during_try() if self._files else _NO_FILES:
+            if not self._files:
+                with self._deadline:
+                    return await backend.ask(task, self)
+            async with self._files.during_try():
                 with self._deadline:
                     answer = await backend.ask(task, self)
         except TimeoutError:

@@ -6,9 +6,9 @@ run's folder has an `asked` file with a short hash of how each result was asked 
 
 from collections import Counter
 from contextlib import suppress
-from hashlib import blake2b
+from functools import cache
+from hashlib import sha256
 
-from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call, Run
 from flowtape._recorder.journal.storage import files
 from flowtape._recorder.journal.storage.store import Store
@@ -25,8 +25,19 @@ Asked = list[tuple[bytes, Call]]
 def asked_in(run: Run) -> Asked:
     """Return the latest attempt's live results, each with its hash."""
     started = run.latest.started
-    calls = (c for c in run.latest.calls if c.state == "done" and c.tries and c.is_agent)
-    return [(_hash(started, call), call) for call in calls]
+
+    @cache
+    def setup(backend: str, model: str | None, is_sealed: bool) -> bytes:
+        where = None if is_sealed else (started.cwd, started.settings.command)
+        return ascii((backend, model, started.function, where)).encode()
+
+    asked = []
+    for call in run.latest.calls:
+        if call.state == "done" and call.tries and call.is_agent:
+            first = call.tries[0].started
+            how = setup(first.backend, first.model, call.sealed) + call.made.key.encode()
+            asked.append((sha256(how).digest()[:_HASH_BYTES], call))
+    return asked
 
 
 def remember(store: Store, run: Run, asked: Asked) -> None:
@@ -58,13 +69,6 @@ def made_before(store: Store, run: Run, asked: Asked) -> list[Call]:
             found[each] -= 1
             repeats.append(call)
     return repeats
-
-
-def _hash(started: ev.AttemptStarted, call: Call) -> bytes:
-    first = call.tries[0].started
-    where = None if call.sealed else (started.cwd, started.settings.command)
-    asked = (call.made.key, first.backend, first.model, started.function, where)
-    return blake2b(ascii(asked).encode(), digest_size=_HASH_BYTES).digest()
 
 
 def _may_be_cached(run: Run, call: Call) -> bool:
