@@ -103,13 +103,15 @@ class _MemoryWatch:
     def _sample(self, pid: int, parents: int = 0) -> int:
         """Return the sum of the peaks of a process and its living descendants."""
         peak = total = 0
+        is_new = pid not in self._peaks
         # A process can end between any two reads.
         with suppress(OSError):
             for line in Path(f"/proc/{pid}/status").read_text().splitlines():
                 if line.startswith("VmHWM:"):
                     peak = self._peaks[pid] = int(line.split()[1]) * 1024
-            # Until a new process has loaded its program, it shows its parent's memory.
-            total = 0 if peak == parents else peak
+            # Until a new process has loaded its program, it shows its parent's memory: all of it
+            # after a vfork, and most of it in the millisecond after a fork.
+            total = 0 if is_new or peak == parents else peak
             for thread in Path(f"/proc/{pid}/task").iterdir():
                 for child in (thread / "children").read_text().split():
                     total += self._sample(int(child), peak)
