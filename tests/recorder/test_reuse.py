@@ -20,13 +20,17 @@ SLEEP = "const sleep = (ms, value) => new Promise(wake => setTimeout(() => wake(
 
 @pytest.fixture
 def virtual_time(monkeypatch):
-    """Time passes only while a run waits for its calls and timers, and then at once."""
+    """Time passes only while a run waits for its calls and timers, and then at once.
+
+    It stands still while a thread works, or a snapshot of the files could outlast any timeout.
+    """
     select, until_ready = DefaultSelector.select, Scheduler._until_ready
-    moment, is_waiting = time.monotonic(), False
+    run_in_executor = asyncio.BaseEventLoop.run_in_executor
+    moment, is_waiting, in_threads = time.monotonic(), False, set()
 
     def skipping(selector, timeout):
         nonlocal moment
-        if not is_waiting:
+        if in_threads or not is_waiting:
             return select(selector, timeout)
         # A little more, or rounding could leave a timer just short of due for ever.
         moment += timeout + 1e-6
@@ -38,6 +42,12 @@ def virtual_time(monkeypatch):
         await until_ready(scheduler, context)
         is_waiting = False
 
+    def tracked(*args):
+        in_threads.add(work := run_in_executor(*args))
+        work.add_done_callback(in_threads.remove)
+        return work
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "run_in_executor", tracked)
     monkeypatch.setattr(time, "monotonic", lambda: moment)
     monkeypatch.setattr(DefaultSelector, "select", skipping)
     monkeypatch.setattr(Scheduler, "_until_ready", waiting)
