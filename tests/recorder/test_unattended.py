@@ -303,9 +303,11 @@ class TestWithoutATerminal:
         with open(cli.script("return 1")) as unwritable:
             done = cli("run", "flow.js", "--backend", "dry", stdout=unwritable, exit=4)
         assert "next: flowtape resume" in done.stderr
-        with cli.start("audit", "last") as process:
-            process.stdout.close()
-            assert (process.wait(timeout=60), process.stderr.read()) == (141, "")
+        # The reader is gone before the command starts, which could otherwise write in time.
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "wb") as broken:
+            assert cli("audit", "last", stdout=broken, exit=141).stderr == ""
         assert cli("resume", "last", preexec_fn=lambda: os.close(2)).stdout == "1\n"
 
     def test_without_a_backend_it_lists_them(self, cli):
