@@ -134,3 +134,18 @@ def test_no_form_shows_a_secret(cli, flowtape, form, rows):
     store_run(cli.store, "wf_s", name=secret, phase=secret, model=secret, usage=UNPRICED)
     shown = flowtape("usage", *form, *rows, DEPLOY_TOKEN=secret)
     assert "[hidden]" in shown.stdout and "planted" not in shown.stdout + shown.stderr
+
+
+@pytest.mark.parametrize("folder", ["empty", "projects"])
+def test_a_folder_without_runs_counts_as_none(cli, usage, folder):
+    (cli.project / "empty").mkdir()
+    cli.write("projects/-work/session.jsonl", '{"parentUuid":null,"isSidechain":false}\n')
+    path = str(cli.project / folder)
+    assert usage(path)["rows"] == []
+    assert usage(path, str(cli.store / "runs"))["total"] == usage()["total"]
+
+
+@pytest.mark.parametrize("name", ["journal.jsonl", "run.json"])
+def test_what_is_left_of_a_run_is_no_folder_without_runs(cli, flowtape, name):
+    folder = cli.write(f"sent/{name}", "spoilt\n").parent
+    assert "journal.jsonl" in flowtape("usage", str(folder), exit=2).stderr

@@ -1,5 +1,6 @@
 """What runs spent, for `usage`. Each counts once, and its journal is read only if need be."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC
@@ -17,7 +18,7 @@ from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, InputError, JournalError
 from flowtape._recorder.journal.model import Run
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.storage.files import JOURNAL
+from flowtape._recorder.journal.storage.files import JOURNAL, SUMMARY
 from flowtape._recorder.journal.storage.reader import read
 from flowtape._recorder.journal.views.summary import Overview, overview_of
 from flowtape._recorder.project import same_project
@@ -270,9 +271,15 @@ def _expand(
         found = [each for _, group in RunFinder(context, exact=True).groups(path) for each in group]
         if len(found) > 1 or any(isinstance(each, Unchanged) for each in found):
             in_folders += found
-        else:
+        elif found or _looks_like_a_run(context, path):
             paths.append(next((path_of(e) for e in found if not isinstance(e, Unchanged)), path))
     return paths, in_folders
+
+
+def _looks_like_a_run(context: Context, folder: Path) -> bool:
+    """The search passes over a run that is damaged past recognition, or lies behind a link."""
+    has_own_file = any(os.path.lexists(folder / name) for name in (JOURNAL, SUMMARY))
+    return has_own_file or lookup.claude_files(context, folder) is not None
 
 
 @contextmanager
