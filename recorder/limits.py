@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. Each is far above real use; docs/workflows.md lists them."""
+"""Sizes past which input is refused or cut. Each is far above real use; see docs/workflows.md."""
 
 # Twice Claude Code's. Parsing takes up to 250 bytes of memory for each.
 SCRIPT_BYTES = 2**20
@@ -10,6 +10,8 @@ NESTING = 200
 ITEMS = 4_000_000
 # Characters of JSON in all the log lines and phase titles of one attempt.
 LOG_CHARACTERS = 64 * 2**20
+# Characters in a failed try's message. A longer one is cut, since every summary repeats it.
+ERROR_CHARACTERS = 4000
 # Calls in one attempt; and as many again of each other command.
 COMMANDS = 250_000
 # Items in all that a script gives out at once: the largest value, beside the largest fan-out.

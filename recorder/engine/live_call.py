@@ -23,7 +23,7 @@ from flowtape._recorder.backends.validation import valid_error, valid_report
 from flowtape._recorder.engine.backoff import LONGEST_DELAY, LONGEST_RETRY_AFTER
 from flowtape._recorder.engine.call_context import ALIKE_FAILURES, REJECTED, CallContext
 from flowtape._recorder.engine.deadline import Deadline
-from flowtape._recorder.engine.errors import CallFailed, Paused, stopped_by
+from flowtape._recorder.engine.errors import CallFailed, Paused, shortened, stopped_by
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Call
 from flowtape._recorder.journal.storage import files
@@ -298,8 +298,7 @@ class LiveCall:
         """Journal a failed try. Return only if another is worth making."""
         context, wait = self._context, error.retry_after
         resets_at = now() + int(min(wait, 1e8) * SECOND) if wait and wait > 0 else None
-        failed = CallFailed(error.kind, str(error), resets_at)
-        self._fail_try(failed.failure)
+        failed = self._fail(error.kind, str(error), resets_at)
         if error.kind == "session_lost":
             message = f"Call {self._call.number} starts afresh: its conversation is gone."
             return context.note("restarted", message, self._call.number)
@@ -311,12 +310,12 @@ class LiveCall:
         if (error.kind == "quota" or is_long_wait) and self._waits_for_quota(error):
             return None
         if error.kind in PAUSING or is_long_wait:
-            raise Paused(error.kind, str(error), resets_at)
+            raise Paused(error.kind, str(failed), resets_at)
         if context.is_every_call_rejected(error.status):
             raise Paused(
                 REJECTED,
                 f"The first {ALIKE_FAILURES} calls all failed with HTTP {error.status}, so the"
-                f" cause is most likely the key, the model or the URL. The last said: {error}",
+                f" cause is most likely the key, the model or the URL. The last said: {failed}",
             )
         raise failed
 
@@ -373,9 +372,10 @@ class LiveCall:
         feedback = f"That does not fit the schema.\n{problems}\nGive the whole answer again."
         return Rejection(as_text(output), feedback)
 
-    def _fail(self, kind: str, message: str) -> CallFailed:
-        failed = CallFailed(kind, message)
-        self._fail_try(failed.failure)
+    def _fail(self, kind: str, message: str, resets_at: int | None = None) -> CallFailed:
+        """A long message is kept whole only as the try's output, which can stay on disk."""
+        failed = CallFailed(kind, short := shortened(message), resets_at)
+        self._fail_try(failed.failure, UNSET if short == message else values.well_formed(message))
         return failed
 
     def _fail_try(self, failure: ev.Failure, output: Any = UNSET) -> None:

@@ -512,7 +512,11 @@ class SessionStarted(Tagged, tag="session", kw_only=True):
 
 
 class TryFailed(Tagged, tag="try_failed", kw_only=True):
-    """A try gave no usable answer. `output` is an answer that the schema rejected."""
+    """A try gave no usable answer.
+
+    `output` is the answer that the schema rejected or, with an error of another kind, the whole of
+    a message that was cut.
+    """
 
     call: int
     error: Failure

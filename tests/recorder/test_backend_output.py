@@ -71,3 +71,52 @@ def test_a_negative_cost_is_unknown(cli):
     reply = flowtape.Reply("x", input_tokens=1, cost_usd=-5.0)
     run = flowtape.run(cli.script("return agent('a')"), backend=lambda task: reply)
     assert run.usage.cost_usd is None
+
+
+LONG = "It began. " + "and so on " * 5000 + "It ended."
+
+
+@pytest.mark.parametrize("kind", ["agent", "server", "quota"])
+def test_a_long_error_is_cut_and_its_try_keeps_the_whole(cli, kind):
+    def answer(task):
+        raise flowtape.BackendError(kind, LONG)
+
+    run = flowtape.run(cli.script("return agent('a')"), backend=answer, retries=0)
+    summary = cli("show", "last", "--json")
+    assert len(summary.stdout) < 12_000
+    assert all(part in summary.stdout for part in ("It began.", "left out", "It ended."))
+    assert str(cli.events(summary.json)).count(LONG) == 1
+    [try_] = cli("show", "last", "1", "--json").json["tries"]
+    assert try_["whole_error"] == LONG and len(try_["error"]["message"]) <= 4000
+    shown = cli("show", "last", "1").stdout
+    assert LONG in shown and "rejected" not in shown and "rejected" not in try_
+    assert cli("replay", run.path)
+
+
+def test_a_long_error_is_no_rejected_answer(cli):
+    errors = [flowtape.BackendError("server", LONG)]
+
+    def answer(task):
+        if errors:
+            raise errors.pop()
+        return "ok"
+
+    flowtape.run(cli.script("return agent('a')"), backend=answer, retry_delay=0.001)
+    assert "were rejected" not in cli("audit", "last").stdout
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_no_cut_of_an_error_leaves_part_of_a_secret(cli, monkeypatch, is_known):
+    """One that is not known yet must stay whole, for `share` to find."""
+    secret = "Qq7" * 12
+    if is_known:
+        monkeypatch.setenv("MY_TOKEN", secret)
+
+    def answer(task):
+        raise ValueError(" " * task.call + f"{secret} " * 1000 + " " * task.call)
+
+    run = flowtape.run(cli.script("await agent('a'); await agent('b')"), backend=answer)
+    for call in flowtape.load(run).calls:
+        assert "left out" in call.error.message
+        assert not {"Q", "q"} & set(call.error.message.replace(secret, ""))
+    assert (secret in cli("show", "last", "1").stdout) != is_known

@@ -123,4 +123,5 @@ def _try_details(try_: TryReport, transcript: Transcript | None, most: int | Non
     if try_.rejected is not UNSET:
         yield section("rejected output", as_text(try_.rejected))
     if try_.error:
-        yield section(f"error ({try_.error.kind})", try_.error.message)
+        message = as_text(try_.whole_error or try_.error.message)
+        yield section(f"error ({try_.error.kind})", message)
