@@ -186,4 +186,5 @@ def _counts_for_max_agents(call: Call) -> bool:
             call.tries and call.tries[-1].started.activity and not call.tries[-1].failed
         )
         return call.usage.tokens > 0 or bool(is_with_a_worker)
-    return call.live and call.is_agent
+    # One without a try was refused, as by a cap inside Claude Code, and started no agent.
+    return bool(call.tries) and call.is_agent
