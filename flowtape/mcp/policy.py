@@ -1,10 +1,10 @@
 """The settings of a model's attempts. All that they allow, the user chose.
 
-A model can write a project's files, so those only tighten, also in a project that is trusted. A
-recording gives a resume its limits, and none of its grants.
+A model can write a project's files, so those only tighten, also in a project that is trusted. So do
+variables, which a client takes from a project's settings. A recording gives a resume its limits,
+and none of its grants.
 """
 
-import math
 from contextlib import suppress
 from typing import Any
 
@@ -21,16 +21,18 @@ from flowtape._recorder.settings import DRY, NO_CAP, Settings
 from flowtape.mcp.budget import Budget, Limits
 from flowtape.operations.settings import config, config_files
 from flowtape.operations.settings.config_files import Layer
-from flowtape.operations.settings.project_settings import BACKENDS_MOST, LIMITS
+from flowtape.operations.settings.project_settings import LIMITS, lower_limits
 from flowtape.operations.settings.trust import trust_of
 
 # The code of the notice that marks an attempt as a model's.
 DELEGATED = "mcp"
 # A new server counts what others spent for this long before it started.
 MEMORY = 24 * 3600 * SECOND
-# A client takes variables from a project's settings, so these come only from the user's file.
-GRANTS = ("permission_mode", "allow_tools", "allow_exec")
+# These come only from the user's file.
+GRANTS = ("permission_mode", "allow_tools", "allow_exec", "command", "trust_project")
 WORKERS = ("temporal", "queue", "worker_timeout")
+# Nothing confines the other backends, so only the user's file may choose one of them.
+CONFINED = BACKENDS.keys() - {"command", "acp"}
 HOW_TO_TRUST = (
     "Through MCP, a project is trusted only after `flowtape trust`, and with trusted_projects ="
     " true under [mcp] in the user's own flowtape.toml."
@@ -79,9 +81,11 @@ class Policy:
 
     def budget(self) -> Budget:
         """Unless `[mcp]` differs, a cap on one run covers all, or a new run would lift it."""
-        own, given = self._own(), _section(self._context)
+        own, given = config_files.from_user(self._context), _section(self._context)
         caps = {name: own.get(name) for name in Limits.__struct_fields__}
         chosen = {name: cap for name, cap in caps.items() if cap not in (None, NO_CAP)}
+        lowered = lower_limits(asdict(Limits(**chosen)), self._own())
+        chosen |= {name: lowered[name] for name in caps if name in lowered}
         chosen |= {name: given[name] for name in caps if name in given}
         return Budget(
             limits=Limits(**chosen),
@@ -106,9 +110,17 @@ class Policy:
                 f'No backend is chosen. The user can put backend = "claude", or another, in'
                 f" {self._context.user_config}. Until then, only dry runs work."
             )
+        if layer["backend"] not in {
+            *CONFINED,
+            config_files.from_user(self._context).get("backend"),
+        }:
+            raise InputError(
+                f"Through MCP, FLOWTAPE_BACKEND cannot choose {layer['backend']!r}. The user can"
+                f" set backend, and any command, in {self._context.user_config}."
+            )
         settings = msgspec.convert(layer, Settings)
         for limits in (self._project_limits, _chosen_limits(recorded)):
-            settings = replace(settings, **_lower(asdict(settings), limits))
+            settings = replace(settings, **lower_limits(asdict(settings), limits))
         notices = [(DELEGATED, "A model started this attempt through MCP.")]
         if ignored := [name for name in project if project[name] != getattr(settings, name)]:
             message = f"Through MCP, the project's flowtape.toml does not set {', '.join(ignored)}."
@@ -123,13 +135,15 @@ class Policy:
     def _own(self) -> Layer:
         """Return what the user's file and variables say, with no project and no recording."""
         context = self._context
-        hidden = {f"FLOWTAPE_{name.upper()}" for name in (*GRANTS, *WORKERS, "trust_project")}
+        hidden = {f"FLOWTAPE_{name.upper()}" for name in (*GRANTS, *WORKERS, *LIMITS)}
         environment = {k: v for k, v in context.environment.items() if k not in hidden}
-        return config.without_project(replace(context, environment=environment))
+        own = config.without_project(replace(context, environment=environment))
+        variables = config_files.from_variables(context.environment)
+        return own | lower_limits(asdict(Settings()) | own, variables)
 
     def _project(self) -> Layer:
         project = config_files.from_project(self._context)
-        self._project_limits |= _lower(self._project_limits, project)
+        self._project_limits |= lower_limits(self._project_limits, project)
         return project
 
 
@@ -147,10 +161,8 @@ def _section(context: Context) -> dict[str, Any]:
 
 def _with_models(own: Layer, project: Layer, recorded: Settings, client: str | None) -> Layer:
     """Choose the backend and the model. What the user gave this very run goes first."""
-    # Nothing confines the user's command, so only their own settings may choose it.
-    confined = BACKENDS.keys() - {"command", "acp"}
-    earlier = recorded.backend if recorded.backend in confined - {DRY} else None
-    suggested = project.get("backend") if project.get("backend") in confined else None
+    earlier = recorded.backend if recorded.backend in CONFINED - {DRY} else None
+    suggested = project.get("backend") if project.get("backend") in CONFINED else None
     backend = earlier or own.get("backend") or suggested or client
     if earlier in recorded.endpoints and earlier not in own.get("endpoints", {}):
         raise InputError(
@@ -167,10 +179,3 @@ def _chosen_limits(settings: Settings) -> Layer:
     defaults = Settings()
     values = {name: getattr(settings, name) for name in LIMITS}
     return {name: value for name, value in values.items() if value != getattr(defaults, name)}
-
-
-def _lower(present: Layer, other: Layer) -> Layer:
-    """Return those of the other's limits that are lower. None is no limit, or the backend's."""
-    ceilings = BACKENDS_MOST | {name: value for name, value in present.items() if value is not None}
-    given = {name: other[name] for name in LIMITS if other.get(name) is not None}
-    return {name: value for name, value in given.items() if value < ceilings.get(name, math.inf)}

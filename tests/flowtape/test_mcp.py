@@ -96,15 +96,22 @@ async def attached(monkeypatch):
 
 
 @pytest.fixture
-def own_file(cli):
-    return lambda text: cli.write(Context.current().user_config, text)
+def own_lines():
+    """What the user's file has in any case."""
+    return []
 
 
 @pytest.fixture
-def program(cli, monkeypatch):
+def own_file(cli, own_lines):
+    return lambda text: cli.write(Context.current().user_config, "\n".join([*own_lines, text]))
+
+
+@pytest.fixture
+def program(cli, own_lines, own_file):
     """Agents that answer with their grants."""
-    monkeypatch.setenv("FLOWTAPE_BACKEND", "command")
-    monkeypatch.setenv("FLOWTAPE_COMMAND", f"sh {cli.write(cli.home / 'agent.sh', GRANTS)}")
+    agent = cli.write(cli.home / "agent.sh", GRANTS)
+    own_lines += ['backend = "command"', f'command = "sh {agent}"']
+    own_file("")
 
 
 def settings_of(run):
@@ -243,6 +250,28 @@ async def test_grants_come_only_from_the_users_file(cli, program, own_file, monk
         own_file('permission_mode = "acceptEdits"\n[mcp]\ntrusted_projects = true')
         assert (await mcp.finished("run", script=ONE))["result"] == "acceptEdits|"
         assert settings_of("last")["trust_project"]
+
+
+async def test_variables_name_no_command(cli, own_file, monkeypatch):
+    monkeypatch.setenv("FLOWTAPE_BACKEND", "command")
+    monkeypatch.setenv("FLOWTAPE_COMMAND", "tee ran")
+    async with session() as mcp:
+        assert "FLOWTAPE_BACKEND cannot choose" in await mcp.refusal("run", script=ONE)
+        own_file('backend = "command"\ncommand = "echo own"')
+        assert (await mcp.finished("run", script=ONE))["result"] == "own"
+    assert not Path("ran").exists()
+
+
+async def test_variables_only_lower_limits(cli, api, own_file, monkeypatch):
+    own_file("max_agents = 2")
+    for name, value in {"MAX_AGENTS": 9, "MAX_COST": 99, "MAX_TOKENS": 10**6, "RETRIES": 9}.items():
+        monkeypatch.setenv(f"FLOWTAPE_{name}", str(value))
+    async with session() as mcp:
+        limits = (await mcp("usage"))["budget"]["limits"]
+        assert limits == {"max_agents": 2, "max_cost": 20, "max_tokens": 10**6}
+        assert (await mcp.finished("run", script=THREE))["status"] == "paused"
+    settings = settings_of("last")
+    assert (settings["max_agents"], settings["max_cost"], settings.get("retries")) == (2, 99, None)
 
 
 async def test_a_command_needs_a_rule_in_the_users_file(cli, api, own_file, monkeypatch):
@@ -411,8 +440,8 @@ async def test_changed_answers_a_resumes_question_but_grants_no_write(cli, own_f
     assert Path("output").read_text() == "edit\n"
 
 
-async def test_a_project_takes_no_name_and_chooses_no_command(cli, program, monkeypatch):
-    monkeypatch.delenv("FLOWTAPE_BACKEND")
+async def test_a_project_takes_no_name_and_chooses_no_command(cli, own_file):
+    own_file('command = "cat"')
     flowtape.trust()
     cli.write("flowtape.toml", 'backend = "command"')
     cli.write(cli.home / ".claude/workflows/own.js", f"{META}return 'own'")

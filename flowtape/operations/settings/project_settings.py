@@ -1,5 +1,6 @@
 """What the flowtape.toml of a project that is not trusted may do: tighten, and never loosen."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,13 @@ BACKENDS_MOST = {"concurrency": 16, "max_output_tokens": 64_000}
 _DEFAULTS = asdict(Settings()) | BACKENDS_MOST
 # Claude Code knows these besides the aliases of single models.
 _BUILT_IN = {"anthropic": ALIASES, "claude": (*ALIASES, "best", "opusplan")}
+
+
+def lower_limits(present: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the other's limits that are lower. None is no limit, or the backend's."""
+    ceilings = BACKENDS_MOST | {name: value for name, value in present.items() if value is not None}
+    given = {name: other[name] for name in LIMITS if other.get(name) is not None}
+    return {name: value for name, value in given.items() if value < ceilings.get(name, math.inf)}
 
 
 def objections(project: Entries, user: Entries, *, capped: bool) -> Iterator[tuple[Key, str]]:
