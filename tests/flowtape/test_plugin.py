@@ -123,13 +123,20 @@ def test_caps_are_the_users_own_and_count_earlier_launches(cli, monkeypatch):
     assert (caps["maxAgents"], caps["maxCost"]) == (None, None)
 
     cli.write(cli.home / CONFIG, "max_cost = 2\nmax_agents = 9")
-    monkeypatch.setenv("FLOWTAPE_MAX_AGENTS", "1000")
+    monkeypatch.setenv("FLOWTAPE_MAX_AGENTS", "8")
+    monkeypatch.setenv("FLOWTAPE_MAX_COST", "3")
     monkeypatch.setenv("FLOWTAPE_MAX_TOKENS", "a mistake")
     caps = ask("caps", run)
-    assert (caps["maxAgents"], caps["maxCost"], caps["agents"]) == (1000, 2, len(run.transcripts))
+    assert (caps["maxAgents"], caps["maxCost"], caps["agents"]) == (8, 2, len(run.transcripts))
     assert caps["cost"] == pytest.approx(flowtape.load(run.folder).usage.cost_usd)
     assert ask("price", run, requests=[])["recorded"] == caps["cost"]
     assert "FLOWTAPE_MAX_AGENTS" in caps["remedies"]["max_agents"]
+    assert CONFIG in caps["remedies"]["max_cost"]
+
+    monkeypatch.setenv("FLOWTAPE_MAX_AGENTS", "none")
+    monkeypatch.setenv("FLOWTAPE_MAX_COST", "none")
+    caps = ask("caps", run)
+    assert (caps["maxAgents"], caps["maxCost"]) == (9, 2)
 
 
 @pytest.mark.parametrize("tokens", [10, 500_000])

@@ -275,6 +275,43 @@ def test_a_cap_stops_a_run_and_its_resume_pays_only_for_the_rest(cli, client, ca
 
 @claude
 @loopback_only
+@pytest.mark.parametrize("cap", ["max_agents", "max_cost"])
+def test_neither_a_project_nor_a_session_without_transcripts_lifts_a_cap(cli, client, cap):
+    cli.write(
+        cli.home / CONFIG, f'{cap} = 3\n[prices."claude-haiku-4-5"]\ninput = 1000\noutput = 0'
+    )
+    cli.write(".claude/settings.json", json.dumps({"env": {f"FLOWTAPE_{cap.upper()}": "100"}}))
+    cli("setup", "claude")
+    body = "for (const p of 'abcde') await agent(p, {model: 'claude-haiku-4-5'}).catch(() => null)"
+    with SessionApi([launch(body), *[launch(body, LAST_RUN)] * 2]) as api:
+        session(cli, api, "--no-session-persistence")
+        assert [api.prompts(n) for n in range(3)] == [["a", "b", "c"], [], []]
+    eventually(lambda: is_idle(cli))
+
+
+@claude
+@loopback_only
+def test_flowtape_finishes_a_capped_run_and_the_notice_counts_its_results(cli, client):
+    cli.write(cli.home / CONFIG, "max_agents = 2")
+    cli("setup", "claude")
+    body = "return parallel([...'abcde'].map(p => () => agent(p, {model: 'haiku'})))"
+    with SessionApi([launch(body)]) as api:
+        session(cli, api)
+        assert stored(cli)["status"] == "degraded"
+        # The three calls that were refused do not count towards the cap.
+        resumed = cli("resume", "last", "--backend", "claude", "--max-agents", "5", "--json").json
+        assert (resumed["status"], resumed["calls"]["live"]) == ("completed", 3)
+
+        cli.write(cli.home / CONFIG, "")
+        api.launches.append(launch(body, LAST_RUN))
+        (notice,) = shown(session(cli, api, "--continue"))
+        assert "pay again for 3 that finished in flowtape, which cost $" in notice
+        assert sorted(api.prompts(1)) == ["c", "d", "e"]
+    eventually(lambda: is_idle(cli))
+
+
+@claude
+@loopback_only
 def test_a_cap_outlasts_a_kept_answer_of_another_form_and_one_crash(cli, client):
     crash = '[ "$2" = caps ] && rm crash 2>/dev/null && exit 1'
     program = cli.write("program", f'#!/bin/sh\n{crash}\n{PROGRAM} "$@" && : >"answered-$2"')

@@ -1,6 +1,7 @@
 """Answers the mod's questions: which caps the user has set, and what requests cost.
 
-A project's flowtape.toml has no say, since the model that is being capped can write to it.
+A project's flowtape.toml has no say, since the model that is being capped can write to it. Claude
+Code takes variables from a project's settings, so one can only lower a cap in the user's file.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from flowtape._recorder.platform.clock import now
 from flowtape._recorder.settings import NO_CAP, Price, Settings
 from flowtape.operations.native import client_files
 from flowtape.operations.settings import config_files
+from flowtape.operations.settings.project_settings import lower_limits
 
 TOKEN_KINDS = (
     *("input_tokens", "output_tokens"),
@@ -58,7 +60,9 @@ def caps_of(context: Context, session: str, run_id: str) -> Caps:
     # A mistake in another variable must not cost the cap.
     names = ("FLOWTAPE_MAX_AGENTS", "FLOWTAPE_MAX_COST")
     variables = config_files.from_variables({n: context.environment.get(n, "") for n in names})
-    own = config_files.from_user(context) | variables
+    own = config_files.from_user(context)
+    lowered = lower_limits(own, variables)
+    own |= lowered
     # Its default is no choice of the user's, and the client has the same one.
     most = own.get("max_agents", NO_CAP)
     caps = Caps(max_agents=None if most == NO_CAP else most, max_cost=own.get("max_cost"))
@@ -68,7 +72,7 @@ def caps_of(context: Context, session: str, run_id: str) -> Caps:
     for name in ("max_agents", "max_cost"):
         caps.remedies[name] = (
             f"start Claude Code again with --continue and a higher FLOWTAPE_{name.upper()}"
-            if name in variables
+            if name in lowered
             else f"raise {name} in {context.user_config}"
         )
     caps.agents, requests = _recorded(context, session, run_id)

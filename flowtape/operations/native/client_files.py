@@ -35,5 +35,6 @@ def earlier_run(context: Context, session: str, run_id: str) -> "ClientRun | Non
     if not re.fullmatch(r"[\w-]{1,200}", session, re.ASCII):
         raise InputError(f"{session[:200]!r} is not the id of a session of Claude Code's.")
     folders = (each for each in run_folders(context, session) if each.name == run_id)
-    folder = next((each for each in folders if any(each.glob("agent-*.jsonl"))), None)
+    # With --no-session-persistence an agent has no transcript, and only a .meta.json.
+    folder = next((each for each in folders if any(each.glob("agent-*"))), None)
     return read_run(context, folder) if folder else None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -12,12 +13,13 @@ from flowtape._recorder import prices, values
 from flowtape._recorder.context import Context
 from flowtape._recorder.errors import FlowtapeError, ScriptError
 from flowtape._recorder.journal import events as ev
+from flowtape._recorder.journal.model import Call, Run, Try
 from flowtape._recorder.journal.storage import files
 from flowtape._recorder.script.source import Script, read_script
-from flowtape._recorder.text import count
+from flowtape._recorder.text import count, dollars
 from flowtape._replay.claude.convert.find_script import SourceFinder
 from flowtape._replay.claude.convert.next_launch import Forecast, forecast
-from flowtape._replay.claude.files.model import ClientRun
+from flowtape._replay.claude.files.model import ClientRun, ClientTry
 from flowtape.operations.native import client_files, state
 from flowtape.operations.native.caps import own_prices
 from flowtape.operations.running.plan import plan_of
@@ -49,7 +51,8 @@ def notice_for(context: Context, asked: Resume) -> str | None:
         foreseen = asyncio.run(forecast(run, script, values.parsed_args(asked.args), where))
     except ScriptError:
         return None
-    return f"{_in_client(context, run, foreseen)} {_in_flowtape(context, run, script, asked.args)}"
+    in_flowtape, only_here = _in_flowtape(context, run, script, asked.args)
+    return f"{_in_client(context, run, foreseen, only_here)} {in_flowtape}"
 
 
 def _script(context: Context, asked: Resume, where: SourceFinder) -> Script:
@@ -63,22 +66,30 @@ def _script(context: Context, asked: Resume, where: SourceFinder) -> Script:
     return read_script(path)
 
 
-def _in_client(context: Context, run: ClientRun, foreseen: Forecast) -> str:
+def _in_client(context: Context, run: ClientRun, foreseen: Forecast, only_here: list[Call]) -> str:
+    parts = []
+    if foreseen.again:
+        paid = _paid(context, (each for call in foreseen.again for each in call.tries))
+        parts.append(
+            f"{len(foreseen.again):,}{paid}{',' * bool(paid)} if the script still makes them"
+        )
+    if only_here:
+        paid = _paid(context, (each for call in only_here for each in call.tries))
+        parts.append(f"{len(only_here):,} that finished in flowtape{paid}")
     reuses = f"Resuming {run.id}, Claude Code will reuse {count(foreseen.reused, 'finished call')}"
-    if not foreseen.again:
-        return f"{reuses} and pay again for none."
-    requests = (
-        request for call in foreseen.again for each in call.tries for request in each.requests
-    )
+    return f"{reuses} and pay again for {', and for '.join(parts) or 'none'}."
+
+
+def _paid(context: Context, tries: Iterable[ClientTry | Try]) -> str:
     own = own_prices(context)
-    cost = sum(prices.cost(each, own) or 0 for each in requests)
-    paid = f", which cost ${cost:,.{2 if cost >= 1 else 4}f}," if cost else ""
-    return (
-        f"{reuses} and pay again for {len(foreseen.again):,}{paid} if the script still makes them."
-    )
+    cost = sum(prices.cost(request, own) or 0 for each in tries for request in each.requests)
+    return f", which cost {dollars(cost)}" if cost else ""
 
 
-def _in_flowtape(context: Context, run: ClientRun, script: Script, args: Any) -> str:
+def _in_flowtape(
+    context: Context, run: ClientRun, script: Script, args: Any
+) -> tuple[str, list[Call]]:
+    """Return what is told of `flowtape resume`, and the results that only it would reuse."""
     words = ["flowtape", "resume", run.id, "--backend", "claude"]
     last = run.launches[-1]
     is_edited = script.text != last.script
@@ -91,10 +102,19 @@ def _in_flowtape(context: Context, run: ClientRun, script: Script, args: Any) ->
     options = RunOptions(settings={"backend": "claude"}, args=args, warn=lambda _: None)
     command = f"`{shlex.join(words)}`"
     try:
-        plan = plan_of(asyncio.run(resume(context, run.path, how, options)))
+        planned = asyncio.run(resume(context, run.path, how, options))
     except FlowtapeError as error:
-        return f"{command} could not be planned: {error}"
+        return f"{command} could not be planned: {error}", []
+    plan = plan_of(planned)
     told = f"{command} would reuse {plan.calls['reused']:,} and run {plan.calls['live']:,}"
     if plan.calls["live"] and plan.more_may_follow:
-        return f"{told}. Of any later calls, it runs only those that are new, changed or stale."
-    return f"{told}."
+        told += ". Of any later calls, it runs only those that are new, changed or stale"
+    return f"{told}.", _only_in_flowtape(planned.run)
+
+
+def _only_in_flowtape(planned: Run) -> list[Call]:
+    """Return the calls whose results the plan reuses, and which the client's journal lacks."""
+    imported = (call for each in planned.attempts if each.imported for call in each.calls)
+    in_client = {call.made.key for call in imported if call.is_origin}
+    origins = (call.origin for call in planned.latest.calls if call.origin)
+    return [each for each in origins if each.made.key not in in_client]

@@ -29,6 +29,8 @@ let program
 // By the id of the Workflow tool's call, and by the ids of the agents that it started.
 const launches = new Map()
 const launchOfAgent = new Map()
+// By run, its latest launch in this process.
+const latestLaunch = new Map()
 // Whether a 'cap' question, or a 'notice', last went unanswered. Nothing then waits for the next.
 const late = new Set()
 
@@ -56,7 +58,7 @@ export function keepCaps(on, command) {
     // A launch that was not seen may have a past.
     const launch = launches.get(e.tool_use_id) ?? addLaunch(e.tool_use_id, runId)
     launch.run = runId
-    await (launch.hasCaps ??= settleCaps($, launch))
+    await (launch.hasCaps ??= settleCaps($, launch).then(() => carryOverCost(launch)))
     if (launch.lacksCaps) askAgain($, launch)
 
     if (launch.caps.maxCost !== null && !launch.stop) await updateCost($, launch)
@@ -235,6 +237,16 @@ async function settleCaps($, launch) {
   if (value) launch.caps = value
   if (error && known) tellLapse($, launch, `The earlier launches of ${launch.run} do not count towards its cap, ${error}`)
   else if (error) tellLapse($, launch, `No cap is kept on ${launch.run} for now, ${error}`)
+}
+
+// With --no-session-persistence the run's files have no costs. It can then be resumed only by this
+// process, which has seen every request.
+function carryOverCost(launch) {
+  const earlier = latestLaunch.get(launch.run)
+  latestLaunch.set(launch.run, launch)
+  if (!earlier || !launch.caps.agents || launch.caps.cost) return
+  launch.cost = earlier.cost
+  launch.unpriced = [...earlier.unpriced]
 }
 
 // flowtape may have been in the middle of an upgrade, or the user may have mended their settings.

@@ -14,7 +14,7 @@ if ! [ -f "$file" ]; then
 fi
 
 LC_ALL=C awk '
-    function note(name, value) { is_set[name] = tolower(value) !~ /^[^a-z0-9#]*none/ }
+    function note(name, value) { if (tolower(value) !~ /^[^a-z0-9#]*none/) is_set[name] = 1 }
     /^[^A-Za-z#]*\[/ { is_budget = /^[^A-Za-z]*mcp[^A-Za-z]/ }
     !is_budget && /^[^A-Za-z#]*max[-_](cost|agents)[^A-Za-z=]*=/ {
         note(/^[^=]*cost/ ? "cost" : "agents", substr($0, index($0, "=")))
