@@ -114,7 +114,7 @@ _NAMED: dict[type, dict[Rule, str]] = {
     },
     ev.FilesRead: {"structure": "call access"},
     ev.SessionStarted: {"structure": "call", "opaque": "id"},
-    ev.TryFailed: {"structure": "call error", "content": "output"},
+    ev.TryFailed: {"structure": "call error not_started", "content": "output"},
     ev.WorktreeChanged: {"structure": "call state", "distinct": "path branch base"},
     ev.CallCancelled: {"structure": "call reason"},
     ev.OrderGiven: {

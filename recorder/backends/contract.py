@@ -73,6 +73,10 @@ class BackendError(Exception):
         return BackendError(self.kind, message, self.retry_after, status=self.status)
 
 
+class NotStarted(BackendError):
+    """The try failed before its program was started, so it did nothing."""
+
+
 def no_such_alias(backend: str, model: str) -> BackendError:
     # A context suffix, as in "opus[1m]", needs quotes in TOML.
     key = model if model in ALIASES else json.dumps(model)

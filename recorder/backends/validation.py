@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from flowtape._recorder.backends.contract import BackendError
+from flowtape._recorder.backends.contract import BackendError, NotStarted
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.platform.clock import now
 from flowtape._recorder.values import well_formed
@@ -46,7 +46,8 @@ def valid_error(error: BackendError) -> BackendError:
     kind, wait, message = error.kind, error.retry_after, str(error)
     if not (isinstance(kind, str) and kind.isascii()):
         kind, message = "agent", f"{kind!a}: {message}"
-    return BackendError(kind, message, wait if _is_amount(wait) else None, status=error.status)
+    make = NotStarted if isinstance(error, NotStarted) else BackendError
+    return make(kind, message, wait if _is_amount(wait) else None, status=error.status)
 
 
 def _is_amount(value: object) -> bool:

@@ -15,6 +15,7 @@ from flowtape._recorder.backends.contract import (
     PAUSING,
     RETRYABLE,
     BackendError,
+    NotStarted,
     Rejection,
     Session,
     Task,
@@ -298,7 +299,8 @@ class LiveCall:
         """Journal a failed try. Return only if another is worth making."""
         context, wait = self._context, error.retry_after
         resets_at = now() + int(min(wait, 1e8) * SECOND) if wait and wait > 0 else None
-        failed = self._fail(error.kind, str(error), resets_at)
+        not_started = isinstance(error, NotStarted)
+        failed = self._fail(error.kind, str(error), resets_at, not_started=not_started)
         if error.kind == "session_lost":
             message = f"Call {self._call.number} starts afresh: its conversation is gone."
             return context.note("restarted", message, self._call.number)
@@ -372,15 +374,26 @@ class LiveCall:
         feedback = f"That does not fit the schema.\n{problems}\nGive the whole answer again."
         return Rejection(as_text(output), feedback)
 
-    def _fail(self, kind: str, message: str, resets_at: int | None = None) -> CallFailed:
+    def _fail(
+        self, kind: str, message: str, resets_at: int | None = None, *, not_started: bool = False
+    ) -> CallFailed:
         """A long message is kept whole only as the try's output, which can stay on disk."""
         failed = CallFailed(kind, short := shortened(message), resets_at)
-        self._fail_try(failed.failure, UNSET if short == message else values.well_formed(message))
+        whole = UNSET if short == message else values.well_formed(message)
+        self._fail_try(failed.failure, whole, not_started=not_started)
         return failed
 
-    def _fail_try(self, failure: ev.Failure, output: Any = UNSET) -> None:
+    def _fail_try(
+        self, failure: ev.Failure, output: Any = UNSET, *, not_started: bool = False
+    ) -> None:
         self._context.record(
-            ev.TryFailed(call=self._call.number, error=failure, output=output, at=now())
+            ev.TryFailed(
+                call=self._call.number,
+                error=failure,
+                output=output,
+                not_started=not_started,
+                at=now(),
+            )
         )
 
 

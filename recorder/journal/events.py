@@ -521,6 +521,8 @@ class TryFailed(Tagged, tag="try_failed", kw_only=True):
     call: int
     error: Failure
     output: Any = UNSET
+    # It is known that no program was started for the try, so it did nothing.
+    not_started: bool = False
     at: Time
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import flowtape
 from flowtape._recorder import backends
 from flowtape._recorder.backends.contract import Rejection, Task
 from flowtape._recorder.errors import InputError
@@ -153,3 +154,41 @@ def test_no_agent_process_outlives_flowtape(cli, number):
         process.send_signal(number)
         process.communicate(timeout=20)
     eventually(lambda: not any(map(running, started)))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"#!/bin/sh\r\necho hi\r\n", "CRLF line ends"),
+        (b"#! /no/such/shell -e\n", "interpreter '/no/such/shell', which does not exist"),
+        (b"echo hi\n", "such as #!/bin/sh"),
+    ],
+)
+def test_a_program_that_cannot_start_says_why_and_has_written_nothing(cli, content, cause):
+    (program := cli.project / "d.sh").write_bytes(content)
+    program.chmod(0o755)
+    script = cli.script("return agent('a')")
+    said = cli("run", script, "--backend", "command", "--command", "./d.sh", exit=4).stderr
+    assert cause in said and "No such file" not in said
+    assert "after writing" not in said + cli("show", "last").stdout
+
+
+def test_nor_has_one_that_was_refused_its_options(cli):
+    script = cli.script("return agent('a', {disallowedTools: ['Bash']})")
+    said = cli("run", script, "--backend", "command", "--command", "cat", exit=4).stderr
+    assert "Drop disallowedTools" in said and "after writing" not in said
+
+
+def test_a_program_that_ran_before_it_could_not_start_may_have_written(cli):
+    cli.write("d.sh", '#!/bin/sh\nrm "$0"; echo no JSON\n').chmod(0o755)
+    script = cli.script("return agent('a', {schema: {type: 'object'}})")
+    said = cli("run", script, "--backend", "command", "--command", "./d.sh", exit=4).stderr
+    assert "cannot start" in said and "1 call stopped after writing" in said
+
+
+def test_so_may_a_backend_that_began_and_then_met_a_setup_error(cli):
+    def answer(task):
+        raise flowtape.BackendError("setup", "cannot start its helper")
+
+    flowtape.run(cli.script("return agent('a')"), backend=answer)
+    assert "1 call stopped after writing" in cli("show", "last").stdout

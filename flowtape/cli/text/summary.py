@@ -113,6 +113,7 @@ def _began_to_write(call: Call) -> bool:
     return any(
         each.started.tools == "unknown" or any(tool.writes for tool in each.tools.values())
         for each in call.all_tries
+        if not (each.failed and each.failed.not_started)
     )
 
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
-from flowtape._recorder.backends.contract import Backend, BackendError, Reporter, Task
+from flowtape._recorder.backends.contract import Backend, BackendError, NotStarted, Reporter, Task
 from flowtape._recorder.backends.programs.process import (
     MAX_OUTPUT,
     Control,
@@ -27,7 +27,7 @@ def connect(settings: Settings, environment: Mapping[str, str]) -> Backend:
 
     async def ask(task: Task, reporter: Reporter) -> str:
         if task.disallowed_tools:
-            raise BackendError(
+            raise NotStarted(
                 "setup",
                 "The command backend cannot keep a program from using a tool. "
                 "Drop disallowedTools, or use --backend claude.",

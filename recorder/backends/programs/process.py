@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -15,7 +17,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from flowtape._recorder.backends.contract import BackendError, Task
+from flowtape._recorder.backends.contract import BackendError, NotStarted, Task
 from flowtape._recorder.backends.programs.signals import starting_agent
 from flowtape._recorder.platform import system, watchdog
 from flowtape._recorder.redaction import Redact
@@ -173,14 +175,41 @@ class Launcher:
                     preexec_fn=partial(_mark_self, mark, in_child),
                 )
         except OSError as error:
-            raise BackendError("setup", f"cannot start {command[0]}: {error}") from None
+            raise NotStarted(
+                "setup", f"cannot start {command[0]}: {_cause(command[0], error)}"
+            ) from None
         except ValueError as error:
-            raise BackendError("invalid_request", f"an option is unusable: {error}") from None
+            raise NotStarted("invalid_request", f"an option is unusable: {error}") from None
 
     def _tell_watchdog(self, pid: int, kill_marker: str = "") -> None:
         if self._watchdog and self._watchdog.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._watchdog.stdin.write(f"{pid} {os.fsencode(kill_marker).hex()}\n".encode())
+
+
+def _cause(program: str, error: OSError) -> str:
+    """The system reports a missing interpreter as if the program itself were missing."""
+    if error.filename != program or error.errno not in (errno.ENOENT, errno.ENOEXEC):
+        return str(error)
+    try:
+        with open(program, "rb") as file:
+            named = re.match(rb"#![ \t]*([^ \t\n]+)", file.read(256))
+    except OSError:
+        return str(error)
+    if error.errno == errno.ENOEXEC:
+        return (
+            "it is no program for this system. If it is a script, begin it with a line such as"
+            " #!/bin/sh, with no byte order mark."
+        )
+    if not named:
+        return "the loader that it needs is missing. Install a build of it for this system."
+    interpreter = os.fsdecode(named[1])
+    if os.path.exists(interpreter):
+        return f"its interpreter {interpreter!r} cannot start. Repair it, or name another."
+    advice = "Install it, or correct that line."
+    if interpreter.endswith("\r"):
+        advice = "The file has CRLF line ends. Convert them to LF, as with dos2unix."
+    return f"its first line names the interpreter {interpreter!r}, which does not exist. {advice}"
 
 
 def _mark_self(mark: int, then: Callable[[], None] | None) -> None:
