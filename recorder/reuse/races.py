@@ -2,6 +2,16 @@
 
 The journal does not say which timers are timeouts. The signs are that a call was still open when
 the timer fired, that both stem from one delivery, and that the script's end did not wait for it.
+
+The guesses err in known ways:
+
+- A `parallel()` branch that only sleeps wakes nothing, like a timeout that lost (`rule.py`). An
+  edit of a writing call elsewhere can then re-run what follows that `parallel()`.
+- `--rerun` of a call that ran beside a sleep can re-run what follows the sleep.
+- After an edit, races are looked for only in a script that `_RACE` matches. There the timer that
+  was set next to a call counts as its timeout, even if it is only a sleep.
+- So an edit alone misses a race built from `new Promise`, and a second timeout around a call's
+  own. `--rerun` finds both.
 """
 
 import math
