@@ -100,7 +100,14 @@ class Try(Struct, gc=False):
     @property
     def rejected(self) -> Any:
         """The answer that the schema rejected, or UNSET."""
-        return loaded(self.failed.output) if self.failed else UNSET
+        failed = self.failed
+        return loaded(failed.output) if failed and failed.error.kind == "schema" else UNSET
+
+    @property
+    def whole_error(self) -> Any:
+        """The whole of an error message that was cut, or UNSET."""
+        failed = self.failed
+        return loaded(failed.output) if failed and failed.error.kind != "schema" else UNSET
 
     @property
     def metered(self) -> bool:
@@ -118,7 +125,7 @@ class Try(Struct, gc=False):
             return any(access.edited for access in self.reads)
         if self.started.tools == "reported" and self.ended_at is not None:
             return any(tool.writes for tool in self.tools.values())
-        return self.started.tools != "none"
+        return self.started.tools != "none" and not (self.failed and self.failed.not_started)
 
 
 class Call(Struct, gc=False):

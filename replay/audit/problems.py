@@ -11,7 +11,6 @@ from msgspec import UNSET
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, Run, Tally
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.views.call_report import was_rejected
 from flowtape._recorder.journal.views.findings import Finding, Severity
 from flowtape._recorder.journal.views.undefined_in_prompt import UndefinedFinder
 from flowtape._recorder.text import clip, count, dollars
@@ -130,7 +129,7 @@ def _much_shorter_after_retry(calls: list[Call]) -> Iterator[tuple[Call, str]]:
     for call in calls:
         origin = call.origin or call
         if len(origin.tries) > 1 and origin.state == "done":
-            outputs = (each.rejected for each in origin.tries if was_rejected(each))
+            outputs = (each.rejected for each in origin.tries)
             rejected = max((_size(each) for each in outputs if each is not UNSET), default=0)
             accepted = _size(call.value)
             if rejected >= max(SUBSTANTIAL_CHARACTERS, SHRINKAGE * accepted):

@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct, convert
 from flowtape._recorder.journal import events as ev
 from flowtape._recorder.journal.model import Attempt, Call, CallRef, CallState, Try
 from flowtape._recorder.journal.recording import Recording
-from flowtape._recorder.journal.stored import label_of, loaded
+from flowtape._recorder.journal.stored import label_of
 from flowtape._recorder.journal.views.call_files import CallFiles, files_of, is_unchecked
 from flowtape._recorder.journal.views.summary import Totals
 
@@ -154,12 +154,7 @@ def describe(call: Call, recording: Recording) -> CallReport:
     )
 
 
-def was_rejected(try_: Try) -> bool:
-    return try_.failed is not None and try_.failed.error.kind == "schema"
-
-
 def _describe_try(try_: Try) -> TryReport:
-    output = loaded(try_.failed.output) if try_.failed else UNSET
     return TryReport(
         backend=try_.started.backend,
         model=try_.started.model,
@@ -168,7 +163,7 @@ def _describe_try(try_: Try) -> TryReport:
         requests=try_.requests,
         tools=list(try_.tools.values()),
         error=try_.failed.error if try_.failed else None,
-        rejected=output if was_rejected(try_) else UNSET,
-        whole_error=UNSET if was_rejected(try_) else output,
+        rejected=try_.rejected,
+        whole_error=try_.whole_error,
         transcript=try_.started.transcript,
     )
