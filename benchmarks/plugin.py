@@ -44,7 +44,7 @@ SETTINGS = {"flowtape": "", "flowtape, max_cost": "max_cost = 20"}
 
 
 def prepare(client: Path, home: Path, name: str) -> dict[str, str]:
-    """Install the plugin of this name in a new home, and return its environment."""
+    """Install the plugin of this name in a new home, say how long that took, and return its env."""
     env = scrubbed_environment(home) | {
         "FLOWTAPE_CLAUDE_BIN": str(client),
         "ANTHROPIC_API_KEY": "dummy-key",
@@ -66,7 +66,11 @@ def prepare(client: Path, home: Path, name: str) -> dict[str, str]:
     for path, text in files.items():
         (home / path).parent.mkdir(parents=True, exist_ok=True)
         (home / path).write_text(text)
-    subprocess.run(command, env=env, cwd=home, check=True, capture_output=True)
+    with MainSessionApi([]) as api:
+        started = time.perf_counter()
+        at_mock = env | {"ANTHROPIC_BASE_URL": api.url}
+        subprocess.run(command, env=at_mock, cwd=home, check=True, capture_output=True)
+        print(f"install {name:<22}{time.perf_counter() - started:6.2f} s")
     return env
 
 
