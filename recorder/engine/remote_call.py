@@ -44,7 +44,7 @@ from flowtape._recorder.text import listed
 if TYPE_CHECKING:
     from flowtape._recorder.workspace import transfer
 
-_MOST_TEXT = 4000
+_MOST_NOTE_CHARACTERS = 4000
 _MOST_NAMED = 50
 _MOST_TRANSCRIPT = 2**30
 
@@ -96,8 +96,9 @@ class RemoteCall(LiveCall):
     def _handle_failed_try(self, error: BackendError) -> None:
         if self._is_attached and error.kind in (*PAUSING, "stopped"):
             # That is how things stood before the resume, so it is no reason to pause again.
-            return self._fail_try(ev.Failure(kind=error.kind, message=str(error)))
-        return super()._handle_failed_try(error)
+            self._fail(error.kind, str(error))
+        else:
+            super()._handle_failed_try(error)
 
     async def _pack(self, task: Task) -> transfer.PackedFiles:
         from flowtape._recorder.workspace.transfer import Refused
@@ -205,8 +206,7 @@ class RemoteCall(LiveCall):
     def _answer_in(self, ending: Ending, root: str) -> Any:
         if failure := ending.failure:
             kind: Any = "agent" if failure.kind == "session_lost" else failure.kind
-            message = failure.message[:_MOST_TEXT]
-            raise BackendError(kind, message, failure.retry_after, status=failure.status)
+            raise BackendError(kind, failure.message, failure.retry_after, status=failure.status)
         if ending.answer is UNSET:
             raise BackendError("agent", "The worker gave neither an answer nor a reason.")
         try:
@@ -225,7 +225,7 @@ class RemoteCall(LiveCall):
     def report(self, report: Report, root: str) -> None:
         if isinstance(report, Note):
             # Under a code of our own, since some codes change what a resume does.
-            self.note("worker", f"A worker says: {report.message[:_MOST_TEXT]}")
+            self.note("worker", f"A worker says: {report.message[:_MOST_NOTE_CHARACTERS]}")
         elif isinstance(report, ev.RequestMade):
             if self._current.requests:
                 self._current.requests -= 1

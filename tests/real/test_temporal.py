@@ -361,11 +361,15 @@ def test_tls_and_an_api_key(cli, there, model, server, tmp_path, monkeypatch):
         assert asyncio.run(both()) == ("R:hello", ["ready", "started", "answered"])
 
 
-def test_a_fault_in_a_worker_fails_its_call_once(cli, there, model, server, monkeypatch):
+def test_a_fault_in_a_worker_fails_its_call_once_and_is_kept_whole(
+    cli, there, model, server, monkeypatch
+):
     from flowtape._recorder.temporal.agents import Agents
 
+    fault = "a long " * 1000 + "fault"
+
     async def broken(*_):
-        raise RuntimeError("a fault")
+        raise RuntimeError(fault)
 
     monkeypatch.setattr(Agents, "serve", broken)
     for name, value in model.keys.items():
@@ -384,7 +388,9 @@ def test_a_fault_in_a_worker_fails_its_call_once(cli, there, model, server, monk
         return run
 
     (failed,) = events(cli, {"path": asyncio.run(run_with_a_worker()).path}, "try_failed")
-    assert failed["error"]["message"].endswith("failed: RuntimeError: a fault")
+    message = failed["error"]["message"]
+    assert len(message) <= 4000 and message.endswith("a long fault")
+    assert f"failed: RuntimeError: {fault}" in cli("show", "last", "1").stdout
 
 
 def test_each_side_reads_the_other_as_a_stranger(cli, there, model, server, tmp_path):
